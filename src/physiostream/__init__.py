@@ -1,0 +1,1 @@
+"""Real-time physiological monitoring: samples in over MQTT, readings and alerts out."""

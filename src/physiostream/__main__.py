@@ -1,0 +1,3 @@
+from physiostream.adapters.cli import main
+
+main()

@@ -1,0 +1,36 @@
+"""The `physiostream` command."""
+
+import logging
+import os
+import pkgutil
+import sys
+from importlib import import_module
+from types import ModuleType
+
+import typer
+
+from physiostream.adapters.cli import commands, train
+from physiostream.adapters.errors import UserError
+
+
+def _gather(package: ModuleType, summary: str) -> typer.Typer:
+    app = typer.Typer(
+        help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
+    for module in pkgutil.iter_modules(package.__path__):
+        app.add_typer(import_module(f"{package.__name__}.{module.name}").app)
+    return app
+
+
+def main() -> None:
+    app = _gather(commands, "Real-time physiological monitoring. Research software, not a medical device.")
+    app.add_typer(_gather(train, "Refit a model on your own data, and judge it on held-out people."), name="train")
+    logging.basicConfig(format="%(message)s", level=logging.WARNING)
+    logging.getLogger("physiostream").setLevel(logging.INFO)
+    try:
+        app(prog_name="physiostream")
+    except BrokenPipeError:  # a reader such as `head` has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (UserError, OSError) as error:
+        print(f"physiostream: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""The commands. Each module has an `app`, and imports heavy libraries only when its command runs."""

@@ -1,0 +1,32 @@
+"""Options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+
+class Format(StrEnum):
+    table = "table"
+    jsonl = "jsonl"
+    csv = "csv"
+
+
+class DateOrder(StrEnum):
+    dmy = "dmy"
+    mdy = "mdy"
+
+
+FormatOption = Annotated[Format, Option("--format", help="How to print the results.")]
+ConfigOption = Annotated[Path | None, Option("--config", metavar="FILE", help="Settings and alert rules, in TOML.")]
+DataOption = Annotated[
+    Path | None, Option("--data", metavar="DIR", help="The store's folder. By default, your user data folder.")
+]
+SubjectOption = Annotated[str | None, Option("--subject", metavar="ID", help="The subject, where a file names none.")]
+TimezoneOption = Annotated[
+    str | None, Option("--timezone", metavar="ZONE", help="The zone of local times, such as Europe/Paris.")
+]
+DateOrderOption = Annotated[
+    DateOrder | None, Option("--date-order", help="Day or month first, where the dates fit both.")
+]

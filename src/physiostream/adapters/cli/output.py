@@ -1,0 +1,51 @@
+"""Print records to standard output as a table, JSON Lines or CSV."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
+from typing import Any
+
+import msgspec
+
+from physiostream.adapters.cli.options import Format
+from physiostream.adapters.csv_text import write_csv
+
+_ROWS_AT_ONCE = 1000
+
+
+def show(records: Iterable[Any], style: Format, columns: Sequence[str] = ()) -> None:
+    """`records` are dicts or event structs. `columns` defaults to the first one's keys.
+
+    Keys without a column of their own go into a last one, `more`, so that no format drops anything.
+    """
+    records = iter(records)
+    if style is Format.jsonl:
+        encoder = msgspec.json.Encoder()
+        while some := list(islice(records, _ROWS_AT_ONCE)):
+            sys.stdout.buffer.write(encoder.encode_lines(some))
+        sys.stdout.buffer.flush()
+        return
+    plain = map(msgspec.to_builtins, records)
+    first = list(islice(plain, _ROWS_AT_ONCE))
+    if style is Format.csv:
+        write_csv(chain(first, plain), columns or (list(first[0]) if first else []), sys.stdout)
+    elif first:
+        columns = columns or list(first[0])
+        widths = [max(len(name), *(len(_text(record.get(name))) for record in first)) for name in columns]
+        for record in chain([{name: name for name in columns}], first, plain):
+            print(table_line(record, dict(zip(columns, widths, strict=True))))
+
+
+def table_line(record: dict[str, Any], widths: dict[str, int]) -> str:
+    cells = [_text(record.get(name)).ljust(width) for name, width in widths.items()]
+    more = [f"{key}={_text(value)}" for key, value in record.items() if key not in widths]
+    return "  ".join(cells + more).rstrip()
+
+
+def _text(value: Any) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    # JSON escapes the control characters with which a device's text could drive a terminal.
+    return value if isinstance(value, str) and value.isprintable() else msgspec.json.encode(value).decode()

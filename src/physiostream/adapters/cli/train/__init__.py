@@ -1,0 +1,1 @@
+"""The subcommands of `train`, one module for each model."""

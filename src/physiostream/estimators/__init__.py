@@ -1,0 +1,1 @@
+"""The mathematics, on numbers and arrays. It knows no subject, topic or message."""

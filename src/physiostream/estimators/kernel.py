@@ -1,0 +1,24 @@
+"""How numerical steps are compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+State = NDArray[Any]
+"""One record of a structured dtype, `np.zeros(1, dtype)`. Its size is fixed, and its bytes are its checkpoint."""
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` and cache it on disk.
+
+    There is no `fastmath`, so results repeat to the bit. Kernels that call each other must share a file,
+    because numba's cache misses edits to a callee in another one.
+    """
+    return cast(Function, numba.njit(cache=True, error_model="numpy")(function))

@@ -1,0 +1,1 @@
+"""Samples, tracks, alert rules and the engine. No socket, file or clock."""

@@ -1,0 +1,1 @@
+"""The fields of the signals that are more than one number."""

@@ -1,0 +1,25 @@
+"""Facts about a person that seldom change."""
+
+from typing import Annotated, Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from msgspec import Meta, Struct
+
+
+def time_zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone; give an IANA name such as Europe/Paris") from None
+
+
+class Profile(Struct, frozen=True, omit_defaults=True):
+    """A later profile changes only the fields that it gives."""
+
+    sex: Literal["female", "male"] | None = None
+    birth_year: Annotated[int, Meta(ge=1890, le=2100)] | None = None
+    timezone: Annotated[str, Meta(max_length=64)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.timezone is not None:
+            time_zone(self.timezone)

@@ -1,0 +1,52 @@
+"""What the engine tells the world, besides readings. Every interface sends the same JSON."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Record = dict[str, Any]
+"""A JSON object: a sample as it was sent, or an event as it is sent."""
+
+Severity = Literal["info", "warning", "urgent"]
+SEVERITIES: tuple[Severity, ...] = ("info", "warning", "urgent")
+
+
+class Reject(Struct, frozen=True, omit_defaults=True, tag="reject"):
+    """Why some input was refused. `reason` is for programs, and `message` for people."""
+
+    subject: str | None
+    reason: str
+    message: str
+    where: str | None = None
+    """The place in a file or a batch."""
+
+
+class Revised(Struct, frozen=True, tag="revised", rename={"since": "from"}):
+    """Late data replaced this subject's readings of this name, from this time on."""
+
+    subject: str
+    name: str
+    since: datetime
+
+
+class Alert(Struct, frozen=True, omit_defaults=True, tag="alert"):
+    """One change of an alert. `id` names the change, and `episode` stays the same from firing to resolved."""
+
+    id: str
+    episode: str
+    subject: str
+    rule: str
+    state: Literal["firing", "resolved"]
+    severity: Severity
+    time: datetime
+    message: str
+    since: datetime
+    """When the episode began."""
+    source: str
+    """The signal or reading that the rule watches."""
+    value: float | None = None
+    cause: Literal["repeat", "escalation", "snooze_ended"] | None = None
+    """Why a firing alert was sent again."""
+    withdrawn: bool = False
+    """Later data showed that this alert should not have fired."""

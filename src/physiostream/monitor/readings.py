@@ -1,0 +1,139 @@
+"""Readings are rows of numbers. A `ReadingKind` says what the columns mean, and makes events of them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from physiostream.estimators.kernel import Floats
+from physiostream.monitor.events import Record
+from physiostream.monitor.times import stamp
+
+SAMPLE_TIME, QUALITY = 0, 1
+"""Every row starts with the time of the sample behind it, then its quality: an index, where 0 is "ok"."""
+DECIMALS = 4
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column of a row. NaN is null in all of them."""
+
+    column: Literal["number", "time", "flag", "label", "labels"]
+    unit: str = ""
+    options: tuple[str, ...] = ()
+
+
+def number(unit: str = "") -> Column:
+    return Column("number", unit)
+
+
+def label(*options: str) -> Column:
+    """One of `options`, held as its index."""
+    return Column("label", options=options)
+
+
+def labels(*options: str) -> Column:
+    """A list of some of `options`, held as bits: the first is 1, the next 2, then 4."""
+    return Column("labels", options=options)
+
+
+TIME = Column("time")
+FLAG = Column("flag")
+
+
+class ReadingKind:
+    """`fields` is the event's JSON with a `Column` for each value. They take the row's columns from the third on.
+
+    An event's `time` is its sample's, unless `fields` has a `time` of its own.
+
+    >>> import numpy as np
+    >>> kind = ReadingKind("pace", {"value": number("s"), "gait": label("walk", "run")})
+    >>> event = kind.events("p01", np.array([[1_798_880_400_000, 1, 0.7, 1]]))[0]
+    >>> event["time"], event["quality"], event["value"], event["gait"]
+    ('2027-01-02T09:00:00Z', 'warming_up', 0.7, 'run')
+    """
+
+    def __init__(self, name: str, fields: Record, qualities: tuple[str, ...] = ("ok", "warming_up")) -> None:
+        self.name, self.fields, self.qualities = name, fields, qualities
+        self.columns = {path: (index, column) for index, (path, column) in enumerate(_leaves(fields), QUALITY + 1)}
+        """Each column's index and meaning, by a path such as `points.0.value`."""
+        self.width = len(self.columns) + 2
+        self.time_column = self.columns["time"][0] if "time" in self.columns else SAMPLE_TIME
+        self._render = _renderer(fields, iter(range(QUALITY + 1, self.width)))
+
+    def events(self, subject: str, rows: Floats) -> list[Record]:
+        return [
+            {
+                "type": "reading",
+                "subject": subject,
+                "name": self.name,
+                "time": stamp(row[SAMPLE_TIME]),
+                **self._render(row),
+                "quality": self.qualities[int(row[QUALITY])],
+            }
+            for row in rows.round(DECIMALS).tolist()
+        ]
+
+    def describe(self) -> Record:
+        """As JSON, for the store: stored rows stay readable when a later version changes the columns."""
+        return {"name": self.name, "fields": _map_leaves(self.fields, asdict), "qualities": list(self.qualities)}
+
+    @classmethod
+    def from_description(cls, description: Record) -> "ReadingKind":
+        return cls(description["name"], _restore(description["fields"]), tuple(description["qualities"]))
+
+
+@dataclass(slots=True)
+class Readings:
+    """Consecutive readings of one kind, for one subject."""
+
+    subject: str
+    kind: ReadingKind
+    rows: Floats
+
+    def events(self) -> list[Record]:
+        return self.kind.events(self.subject, self.rows)
+
+
+def _leaves(node: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Column]]:
+    if isinstance(node, Column):
+        yield ".".join(path), node
+    elif isinstance(node, dict | list):
+        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+            yield from _leaves(child, (*path, str(key)))
+
+
+def _map_leaves(node: Any, change: Callable[[Column], Any]) -> Any:
+    if isinstance(node, dict):
+        return {key: _map_leaves(child, change) for key, child in node.items()}
+    if isinstance(node, list):
+        return [_map_leaves(child, change) for child in node]
+    return change(node) if isinstance(node, Column) else node
+
+
+def _restore(node: Any) -> Any:
+    if isinstance(node, dict) and "column" in node:
+        return Column(node["column"], node["unit"], tuple(node["options"]))
+    if isinstance(node, dict):
+        return {key: _restore(child) for key, child in node.items()}
+    return [_restore(child) for child in node] if isinstance(node, list) else node
+
+
+def _renderer(node: Any, indexes: Iterator[int]) -> Callable[[list[float]], Any]:
+    if isinstance(node, dict):
+        fields = [(key, _renderer(child, indexes)) for key, child in node.items()]
+        return lambda row: {key: render(row) for key, render in fields}
+    if isinstance(node, list):
+        items = [_renderer(child, indexes) for child in node]
+        return lambda row: [render(row) for render in items]
+    if not isinstance(node, Column):
+        return lambda row: node
+    index = next(indexes)
+    decoders: dict[str, Callable[[float], Any]] = {
+        "number": float,
+        "time": stamp,
+        "flag": bool,
+        "label": lambda cell: node.options[int(cell)],
+        "labels": lambda cell: [option for bit, option in enumerate(node.options) if int(cell) >> bit & 1],
+    }
+    decode = decoders[node.column]
+    return lambda row: decode(cell) if (cell := row[index]) == cell else None

@@ -1,0 +1,63 @@
+"""Alert rules, as they are written in the config file."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, model_validator
+
+from physiostream.monitor.events import Severity
+from physiostream.monitor.times import parse_duration
+from physiostream.monitor.track import Options
+
+Duration = Annotated[int, BeforeValidator(parse_duration)]
+Quantity = float | str
+"""A number with its unit, such as "70 mg/dL". A bare number serves where the source has no unit."""
+
+_TESTS = ("below", "above", "rises", "falls", "becomes", "changes", "silent")
+
+
+class Rule(Options):
+    """A rule watches one signal or reading, with one test."""
+
+    on: str = ""
+    field: str = "value"
+    """Which part of a reading, as a path such as `scores.hunger`."""
+
+    below: Quantity | None = None
+    above: Quantity | None = None
+    within: Duration | None = None
+    """With `below` or `above`, test the forecast's points up to this far ahead."""
+    rises: Quantity | None = None
+    falls: Quantity | None = None
+    per: Duration | None = None
+    becomes: tuple[str | bool, ...] | None = None
+    """Fire while a category or flag is one of these."""
+    changes: bool = False
+    """Fire when a category differs from the one before."""
+    silent: bool = False
+
+    clear: Quantity | None = None
+    """A firing alert resolves only past this level, so a value that hovers gives one alert."""
+    urgent: Quantity | None = None
+    """Past this level the severity is `urgent`, and `hold` does not apply."""
+    hold: Duration = 0
+    clear_hold: Duration = 0
+    severity: Severity = "warning"
+    repeat: Duration | None = None
+    escalate: Duration | None = None
+    message: str = ""
+    """What happened, without a measured value: mail and chat may show it."""
+    enabled: bool = True
+    subjects: dict[str, dict[str, Any]] = {}  # noqa: RUF012 (pydantic copies defaults)
+    groups: dict[str, dict[str, Any]] = {}  # noqa: RUF012
+    """Keys to override, for a subject or for a group of the roster."""
+
+    @model_validator(mode="after")
+    def _has_one_test(self) -> Self:
+        tests = [key for key in _TESTS if getattr(self, key) is not None and getattr(self, key) is not False]
+        if len(tests) != 1:
+            raise ValueError(f"needs exactly one of {', '.join(_TESTS)}, and has {' and '.join(tests) or 'none'}")
+        if (self.per is None) == (tests[0] in ("rises", "falls")) or self.per == 0:
+            raise ValueError('`rises` and `falls` go with `per`, as in falls = "30 mg/dL", per = "15 min"')
+        if self.within is not None and tests[0] not in ("below", "above"):
+            raise ValueError("`within` goes with `below` or `above`")
+        return self

@@ -1,0 +1,42 @@
+"""Times are whole milliseconds since 1970, in UTC."""
+
+import re
+from datetime import UTC, datetime
+
+SECOND = 1000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+BEGINNING = 0
+END = 2**53
+"""Bounds for "all of time". Every time between them is exact as a float."""
+
+_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(s|min|h|d)")
+_DURATION_UNITS = {"s": SECOND, "min": MINUTE, "h": HOUR, "d": DAY}
+
+
+def to_datetime(time: float) -> datetime:
+    return datetime.fromtimestamp(round(time) / SECOND, UTC)
+
+
+def from_datetime(moment: datetime) -> int:
+    return round(moment.timestamp() * SECOND)
+
+
+def stamp(time: float) -> str:
+    """
+    >>> stamp(1_798_880_400_000)
+    '2027-01-02T09:00:00Z'
+    """
+    return to_datetime(time).isoformat().replace("+00:00", "Z")
+
+
+def parse_duration(text: str) -> int:
+    """
+    >>> parse_duration("1.5 min")
+    90000
+    """
+    found = _DURATION.fullmatch(str(text).strip())
+    if found is None:
+        raise ValueError(f'{text!r} is not a duration; write it like "30 s", "15 min", "2 h" or "7 d"')
+    return round(float(found[1]) * _DURATION_UNITS[found[2]])

@@ -1,0 +1,91 @@
+"""A track is the unit of extension: it takes blocks of one subject's samples and gives rows of readings."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from physiostream.estimators.kernel import Floats, Ints, State
+from physiostream.estimators.models import Model, shipped_model
+from physiostream.monitor.events import Record
+from physiostream.monitor.readings import ReadingKind
+from physiostream.monitor.samples import Sample
+
+sample_order = attrgetter("time", "signal", "device")
+
+
+@dataclass(slots=True)
+class Block:
+    """Some of one subject's samples as columns, in order, all after those of the block before."""
+
+    times: Floats
+    """Milliseconds since 1970. Samples of different signals or devices may share a time."""
+    channels: Ints
+    """Each sample's signal, as an index into the track's `signals`."""
+    values: Floats
+    samples: Sequence[Sample]
+    """For what has no column: `details` and `censored`."""
+
+    @classmethod
+    def of(cls, samples: Sequence[Sample], signals: Sequence[str]) -> "Block":
+        return cls(
+            np.array([sample.time for sample in samples], np.float64),
+            np.array([signals.index(sample.signal) for sample in samples], np.int64),
+            np.array([sample.value for sample in samples], np.float64),
+            samples,
+        )
+
+
+class Options(BaseModel):
+    """A table of the config file. A misspelt key is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Models:
+    """The models that the config names, else the shipped ones."""
+
+    def __init__(self, named: Mapping[str, Model] | None = None) -> None:
+        self.named = named or {}
+
+    def __getitem__(self, name: str) -> Model:
+        return self.named[name] if name in self.named else shipped_model(name)
+
+
+class Track(ABC):
+    """One object serves every subject, so all that it knows of a person is in that person's state.
+
+    Its rows must depend only on the subject's samples: never on where the blocks were cut, or on a clock.
+    """
+
+    name: str
+    version: int
+    """Raise it whenever the same samples would give other readings."""
+    signals: tuple[str, ...]
+    readings: tuple[ReadingKind, ...]
+    settings: Mapping[str, Any] = MappingProxyType({})
+    """Everything else that shapes the readings, as JSON, model weights included. It is stored with them."""
+
+    @abstractmethod
+    def start(self) -> State:
+        """The state of a person who has sent nothing."""
+
+    @abstractmethod
+    def update(self, state: State, block: Block) -> Sequence[Floats]:
+        """Advance `state` in place, and give rows for each of `readings`.
+
+        The engine calls it with an empty block at start-up, to compile or load its kernels.
+        """
+
+    def provisional(self, state: State, now: int) -> Sequence[Floats]:
+        """Rows that the wall clock says are overdue. They are published and not stored. `state` must not change."""
+        return ()
+
+
+RuleTables = Mapping[str, Record]
+"""Alert rules by name, each as its table in the config file."""

@@ -1,0 +1,1 @@
+"""Seeded synthetic people, with their hidden truth, and device faults."""
