@@ -1,0 +1,1 @@
+"""The engine's two transports, and the client that feeds and watchers use."""
