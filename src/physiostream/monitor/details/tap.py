@@ -14,3 +14,5 @@ class Tap(Struct, frozen=True, omit_defaults=True):
     yt: Pixels
     circles: Literal[2, 3, 5]
     rt: Annotated[float, Meta(gt=0, le=120)]
+    dpi: Annotated[float, Meta(ge=50, le=1000)] | None = None
+    """How many of the coordinates' units make an inch."""

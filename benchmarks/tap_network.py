@@ -1,0 +1,36 @@
+"""Remake the shipped tap network from the 30 taps that the paper prints, and judge it on each tap left out.
+
+python benchmarks/tap_network.py DATA src/physiostream/estimators/models/tap_network.json
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import typer
+
+from physiostream.adapters.cli.options import Format
+from physiostream.adapters.training.results import deliver
+from physiostream.adapters.training.tap_network import figures, fit, held_out
+from physiostream.estimators.tapping import TapScorer
+
+CREDIT = (
+    "A reconstruction from the 30 taps in Tables 6 and 8 of"
+    " 'ANN and Fuzzy Logic Based Model to Evaluate Huntington Disease Symptoms'"
+)
+
+
+def main(data: Path, output: Path) -> None:
+    """DATA holds table6_predictions.csv (rt, delta, TFC) and table8a_sessions.csv (rt, delta, ann_output)."""
+    rated = pd.read_csv(data / "table6_predictions.csv").rename(columns={"TFC": "label"})
+    scored = pd.read_csv(data / "table8a_sessions.csv").rename(columns={"ann_output": "label"})
+    rows = pd.concat([rated, scored])
+    taps, labels = rows[["rt", "delta"]].to_numpy(), rows["label"].to_numpy()
+    scorer = TapScorer(fitted_on=CREDIT, network=fit(taps, labels))
+    results = held_out(taps, labels, [(test, None) for test in np.eye(len(taps), dtype=bool)])
+    results.append(figures("network, on its own taps", scorer.score(taps), labels))
+    deliver(scorer.model_dump(), output, results, Format.table)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,115 @@
+"""`tap_stage`: performance in the tapping test, and whether it has fallen for good. It is not a diagnosis."""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from physiostream.estimators.decline import DECLINE, DeclineDetector
+from physiostream.estimators.fuzzy import STAGES, RuleBase
+from physiostream.estimators.kernel import Floats, State
+from physiostream.estimators.tapping import (
+    MODES,
+    REFERENCE_DPI,
+    TapScorer,
+    TapWindow,
+    slide,
+    summarise_sittings,
+    window_fields,
+)
+from physiostream.monitor.details.tap import Tap
+from physiostream.monitor.readings import FLAG, QUALITY, SAMPLE_TIME, ReadingKind, label, number
+from physiostream.monitor.rules import Duration
+from physiostream.monitor.times import HOUR, MINUTE
+from physiostream.monitor.track import Block, Models, Options, RuleTables, Track
+
+TAP_STAGE = ReadingKind(
+    "tap_stage",
+    {
+        "value": number(),
+        "stage": label(*STAGES),
+        "score": number(),
+        "means": {f"circles_{circles}": number() for circles in MODES},
+        "baseline": number(),
+        "decline": FLAG,
+    },
+    qualities=("ok", "warming_up", "missing_mode"),
+)
+_VALUE, _STAGE, _SCORE, _MEANS, _VERDICT = 2, 3, 4, slice(5, 8), slice(8, 10)
+_WARMING_UP, _MISSING_MODE = 1, 2
+
+RULES: RuleTables = {
+    "tap_stage_decline": {
+        "on": "tap_stage",
+        "field": "decline",
+        "becomes": [True],
+        "message": "Tap performance has been below this person's baseline for several sittings",
+    }
+}
+
+
+class Settings(Options):
+    window_taps: Annotated[int, Field(ge=1, le=200)] = 10
+    """For each mode, as is `fewest_taps`."""
+    window_age: Annotated[Duration, Field(gt=0)] = 12 * HOUR
+    fewest_taps: Annotated[int, Field(ge=1)] = 2
+    sitting_gap: Annotated[Duration, Field(gt=0, le=24 * HOUR)] = 30 * MINUTE
+    least_spread: Annotated[float, Field(gt=0)] = 0.45
+    """Of a sitting's score. The paper's taps vary by about 1.1, so a mean of ten cannot be much steadier."""
+
+    @model_validator(mode="after")
+    def _can_warm_up(self) -> Self:
+        if self.fewest_taps > self.window_taps:
+            raise ValueError(f"fewest_taps is {self.fewest_taps}, which is more than window_taps")
+        return self
+
+
+class TapTrack(Track):
+    name = "taps"
+    version = 1
+    signals = ("tap",)
+    readings = (TAP_STAGE,)
+
+    def __init__(self, settings: Settings, scorer: TapScorer, rules: RuleBase) -> None:
+        self.settings = settings.model_dump() | {"tap_network": scorer.model_dump(), "tap_rules": rules.model_dump()}
+        self._scorer, self._rules = scorer, rules
+        self._window = TapWindow(float(settings.window_age), float(settings.sitting_gap), settings.fewest_taps)
+        self._detector = DeclineDetector(settings.least_spread)
+        self._dtype = np.dtype([*window_fields(settings.window_taps), ("decline", DECLINE)])
+
+    def start(self) -> State:
+        return np.zeros(1, self._dtype)
+
+    def update(self, state: State, block: Block) -> Sequence[Floats]:
+        taps: list[Tap] = [sample.details for sample in block.samples]
+        scores = self._scorer.score(np.array([(tap.rt, _miss(tap)) for tap in taps]))
+        modes = np.array([MODES.index(tap.circles) for tap in taps], np.int64)
+        means, counts, sittings = np.empty((len(taps), 3)), np.empty((len(taps), 3), np.int64), np.empty((len(taps), 3))
+        slide(self._window, state["taps"][0], block.times, modes, scores, means, counts)
+        summarise_sittings(self._window, state["sitting"][0], block.times, modes, scores, sittings)
+
+        rows = np.empty((len(taps), TAP_STAGE.width))
+        rows[:, SAMPLE_TIME] = block.times
+        rows[:, QUALITY] = [self._quality(of_modes) for of_modes in counts.tolist()]
+        rows[:, _VALUE], rows[:, _STAGE] = self._rules.infer(means)
+        rows[:, _SCORE] = scores
+        rows[:, _MEANS] = np.where(counts, means, np.nan)
+        self._detector.follow(state["decline"], sittings, rows[:, _VERDICT])
+        return (rows,)
+
+    def _quality(self, counts: list[int]) -> int:
+        fewest, needed = min(counts), self._window.fewest_taps
+        if fewest >= needed:
+            return 0
+        return _MISSING_MODE if fewest == 0 and sum(counts) >= needed * len(MODES) else _WARMING_UP
+
+
+def _miss(tap: Tap) -> float:
+    return math.hypot(tap.xt - tap.x, tap.yt - tap.y) * REFERENCE_DPI / (tap.dpi or REFERENCE_DPI)
+
+
+def build(settings: Settings, models: Models) -> list[Track]:
+    scorer, rules = TapScorer.model_validate(models["tap_network"]), RuleBase.model_validate(models["tap_rules"])
+    return [TapTrack(settings, scorer, rules)]
