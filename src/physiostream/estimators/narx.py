@@ -1,0 +1,119 @@
+"""An incremental NARX forecaster: a population network, corrected online for one person."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+
+from physiostream.estimators import narx_steps as steps
+from physiostream.estimators.kernel import Floats, Ints, State
+from physiostream.estimators.narx_steps import HIDDEN, INPUTS, KNOTS, REGRESSORS
+from physiostream.estimators.network import ModelPart
+from physiostream.estimators.skip_network import SkipNetwork
+
+HORIZONS = (15, 30, 60)
+NO_MEALS: Floats = np.empty((0, 3))
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Series(NamedTuple):
+    """One person's samples in time order, as `narx_steps.advance` takes them."""
+
+    times: Floats
+    channels: Ints
+    values: Floats
+    meals: Floats = NO_MEALS
+
+
+class Sampling(ModelPart):
+    """How a signal is sampled and scaled. It is chosen, not fitted."""
+
+    longest_gap_minutes: PositiveFloat
+    """After a longer gap the lags start afresh."""
+    level_share: Share
+    """The scale is this much of the level, and the rest is the person's mean absolute deviation."""
+    least_scale: float = Field(ge=1e-6)
+    meals_void: bool
+    """Whether forecasts suppose that no further meal comes, so that a meal voids those still open."""
+
+
+class NarxModel(ModelPart):
+    sampling: Sampling
+    network: SkipNetwork
+    """Its outputs are the change at each of `KNOTS`, then the log of each one's expected absolute error."""
+    prior: list[NonNegativeFloat] = Field(min_length=REGRESSORS, max_length=REGRESSORS)
+    """The variance of each personal weight before any data, over the error's variance."""
+    drift: Share
+    reach: list[tuple[PositiveFloat, PositiveFloat]] = Field(min_length=len(KNOTS), max_length=len(KNOTS))
+    """Where each knot's interval starts out, below and above, in expected absolute errors."""
+
+    @model_validator(mode="after")
+    def _network_fits(self) -> Self:
+        self.network.require(INPUTS, [HIDDEN], 2 * len(KNOTS))
+        return self
+
+
+class ForecastModel(ModelPart):
+    """The model file."""
+
+    model: Literal["forecast"] = "forecast"
+    format: Literal[1] = 1
+    signals: dict[str, NarxModel]
+
+
+class Narx:
+    """One object serves any number of people. All that it learns of one is in that person's state."""
+
+    def __init__(
+        self, model: NarxModel, horizons: Sequence[float] = HORIZONS, limits: tuple[float, float] = (0, np.inf)
+    ) -> None:
+        if not horizons or not all(0 < minutes <= KNOTS[-1] for minutes in horizons):
+            raise ValueError(f"give at least one horizon, each above 0 and at most {KNOTS[-1]} minutes")
+        self._weights = _packed(model.sampling, len(horizons))
+        weights = self._weights[0]
+        weights["horizons"], weights["prior"], weights["drift"] = horizons, model.prior, model.drift
+        weights["lowest"], weights["highest"] = limits
+        direct, hidden, output = model.network.matrices()
+        direct[-1] += output[-1]
+        direct, output = _at_horizons(direct, horizons), _at_horizons(output[:-1], horizons)
+        weights["first"][:, : HIDDEN + direct.shape[1]] = np.hstack([hidden, direct])
+        weights["second"][:, : output.shape[1]] = output
+        self._blank = np.zeros(1, steps.state_type(len(horizons), max(horizons)))
+        self._blank["covariance"] = np.diag(model.prior)
+        self._blank["reach"] = _blend(np.transpose(model.reach), horizons, KNOTS).T
+
+    def start(self) -> State:
+        state = np.zeros(1, self._blank.dtype)
+        state.view(np.uint8)[:] = self._blank.view(np.uint8)  # `copy` would leave the padding undefined
+        return state
+
+    def update(self, state: State, times: Floats, channels: Ints, values: Floats, meals: Floats = NO_MEALS) -> Floats:
+        """Advance `state`, and give rows as `narx_steps.advance` describes."""
+        return steps.advance(state, self._weights, times, channels, values, meals)
+
+
+def scales_and_inputs(sampling: Sampling, series: Series) -> tuple[Floats, Floats]:
+    """What the network would be given at each of the signal's own samples."""
+    state = np.zeros(1, steps.state_type(len(HORIZONS), max(HORIZONS)))
+    rows = steps.collect(state, _packed(sampling, len(HORIZONS)), *series)
+    return rows[:, 0], rows[:, 1:]
+
+
+def _packed(sampling: Sampling, horizons: int) -> State:
+    weights = np.zeros(1, steps.weights_type(horizons))
+    weights["longest_gap"] = sampling.longest_gap_minutes
+    for name in ("level_share", "least_scale", "meals_void"):
+        weights[name] = getattr(sampling, name)
+    return weights
+
+
+def _at_horizons(by_knot: Floats, horizons: Sequence[float]) -> Floats:
+    """Output weights for the kernel: the two guides, each horizon's change, then each one's log spread."""
+    changes, spreads = np.hsplit(by_knot, 2)
+    from_now = np.hstack([np.zeros((len(changes), 1)), changes])
+    return np.hstack([_blend(from_now, [30, 60, *horizons], (0, *KNOTS)), _blend(spreads, horizons, KNOTS)])
+
+
+def _blend(rows: Floats, wanted: Sequence[float], knots: Sequence[float]) -> Floats:
+    return np.array([np.interp(wanted, knots, row) for row in rows])

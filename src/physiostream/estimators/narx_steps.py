@@ -1,0 +1,416 @@
+"""The kernels of the incremental NARX forecaster. `narx.Narx` owns their arrays; times here are in minutes.
+
+For each horizon h,
+
+    forecast(t + h) = value(t) + scale(t) · (network(inputs(t))[h] + personal[h] · regressors(t))
+
+The inputs are differences in units of `scale`, so one network serves any assay and any size of swing. Its weights
+stay as shipped. `personal` is learned by recursive least squares, from each forecast's error once it is due.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from physiostream.estimators.kernel import Floats, Ints, State, kernel
+
+OWN, MEAL, FIRST_OTHER = range(3)
+"""Channels: the signal itself, a meal, then each of the other signals."""
+OTHERS = 4
+LAGS = (5, 10, 15, 20, 25, 30, 45, 60)
+KNOTS = (15, 30, 60, 120, 180)
+"""The horizons that the network is fitted for. Others are interpolated."""
+HIDDEN = 32
+
+_HABIT_AHEAD = (0, 15, 30, 60)
+_FADES = (15, 45, 135)  # minutes in which a meal's three traces fall to 1/e
+INPUTS = (
+    *(f"rise_to_{lag}_min_ago" for lag in (0, *LAGS[:-1])),
+    *("above_mean", "above_2_h_mean", "above_6_h_mean", "above_floor", "above_before_meal"),
+    *(f"habit_by_{index}_in_{ahead}_min" for index in ("clock", "meal") for ahead in _HABIT_AHEAD),
+    *("recent_pace", "usual_pace", "swing", "gap", "history", "novelty"),
+    *(f"{what}_fading_in_{fade}_min" for what in ("meal", "energy", "carbohydrate", "load") for fade in _FADES),
+    *(f"other_{number}" for number in range(1, OTHERS + 1)),
+)
+_LEVELS, _CLOCK_HABIT, _MEAL_HABIT, _CONTEXT, _MEALS, _OTHERS = map(
+    INPUTS.index,
+    (
+        "above_mean",
+        "habit_by_clock_in_0_min",
+        "habit_by_meal_in_0_min",
+        "recent_pace",
+        "meal_fading_in_15_min",
+        "other_1",
+    ),
+)
+_INPUTS = len(INPUTS)
+PERSONAL_INPUTS = (0, 1, 2, 3, 4, 5, 6, 7, _LEVELS, _LEVELS + 1, _MEALS + 1, _MEALS + 10, _MEALS + 11)
+REGRESSORS = len(PERSONAL_INPUTS) + 3
+"""Those inputs, a constant, and the network's own forecasts for 30 and 60 minutes."""
+_GUIDES = 2
+
+_MS = 60_000.0
+_SLOT_MINUTES = 4.0  # a faster sensor is remembered at this step
+_MEMORY_MINUTES = 3 * 1440.0
+_CLOCK_BINS, _MEAL_BINS = 48, 12
+_LARGEST_INPUT = 8.0
+_LARGEST_CHANGE = 8.0
+_MISSES = 0.05  # on each side of the interval
+_TYPICAL_KCAL, _CARB_G_PER_KCAL, _LOAD_PER_CARB_G = 500.0, 0.12, 0.55
+
+
+def state_type(horizons: int, longest: float) -> np.dtype[np.void]:
+    slots = int(max(longest, LAGS[-1]) / _SLOT_MINUTES) + 2
+    scalars = "time value run_start weight mean swing mean_2_h mean_6_h floor recent_pace usual_pace"
+    return np.dtype(
+        [
+            *((name, "f8") for name in [*scalars.split(), "meal_time", "before_meal"]),
+            ("run_samples", "i8"),
+            ("issued", "i8"),
+            ("run_first", "i8"),
+            ("answered", "i8", horizons),
+            ("other_times", "f8", OTHERS),
+            ("times", "f8", slots),
+            ("covariance", "f8", (REGRESSORS, REGRESSORS)),
+            ("values", "f4", slots),
+            ("scales", "f4", slots),
+            ("regressors", "f4", (slots, REGRESSORS)),
+            ("gains", "f4", (slots, REGRESSORS)),
+            ("forecasts", "f4", (slots, horizons, 3)),  # the network's change, the whole change, its spread
+            ("personal", "f4", (horizons, REGRESSORS)),
+            ("reach", "f4", (horizons, 2)),  # the interval's two halves, in spreads
+            ("meals", "f4", (3, len(_FADES))),
+            ("clock_habit", "f4", (_CLOCK_BINS, 2)),  # a mean, and the days behind it
+            ("meal_habit", "f4", (_MEAL_BINS, 2)),
+            ("others", "f4", (OTHERS, 3)),  # the last value, the mean, and the count
+        ],
+        align=True,
+    )
+
+
+def weights_type(horizons: int) -> np.dtype[np.void]:
+    outputs = -(-(_GUIDES + 2 * horizons) // 8) * 8  # whole vector registers
+    return np.dtype(
+        [
+            *((name, "f8") for name in ("longest_gap", "level_share", "least_scale", "lowest", "highest", "drift")),
+            ("meals_void", "i8"),
+            ("horizons", "f8", horizons),
+            ("prior", "f8", REGRESSORS),
+            ("first", "f4", (_INPUTS + 1, HIDDEN + outputs)),  # the hidden layer, then the linear path
+            ("second", "f4", (HIDDEN, outputs)),
+        ],
+        align=True,
+    )
+
+
+@kernel
+def advance(state: State, weights: State, times: Floats, channels: Ints, values: Floats, meals: Floats) -> Floats:
+    """A row for each own sample: its time, 1 while warming up, its value, then each horizon's forecast, low and high.
+
+    `times` are in milliseconds. `meals` has each meal's energy, carbohydrate and glycemic load, NaN where unknown.
+    """
+    person, model = state[0], weights[0]
+    rows = np.empty((_count_own(channels), 3 + 3 * len(model.horizons)))
+    inputs, units = np.empty(_INPUTS, np.float32), np.empty(model.first.shape[1], np.float32)
+    regressors, scratch = np.empty(REGRESSORS), np.empty(REGRESSORS)
+    row = meal = 0
+    for i in range(len(times)):
+        time, value = times[i] / _MS, values[i]
+        if channels[i] != OWN:
+            _note(person, model, time, channels[i], value, meals, meal)
+            meal += channels[i] == MEAL
+            continue
+        _learn(person, model, time, value)
+        scale = _observe(person, model, time, value, inputs)
+        _evaluate(model, inputs, units)
+        for j in range(len(PERSONAL_INPUTS)):
+            regressors[j] = inputs[PERSONAL_INPUTS[j]]
+        regressors[-3], regressors[-2], regressors[-1] = 1.0, units[HIDDEN], units[HIDDEN + 1]
+        slot = _remember(person, time, value, scale)
+        if slot >= 0:
+            _prepare_gain(person, model, slot, regressors, scratch)
+        rows[row, 0], rows[row, 1], rows[row, 2] = times[i], person.run_samples < 3, value
+        _forecast(person, model, slot, value, scale, regressors, units, rows, row)
+        row += 1
+    return rows
+
+
+@kernel
+def collect(state: State, weights: State, times: Floats, channels: Ints, values: Floats, meals: Floats) -> Floats:
+    """For fitting: a row for each own sample, with its scale and then the inputs that `advance` would see."""
+    person, model = state[0], weights[0]
+    rows, inputs = np.empty((_count_own(channels), 1 + _INPUTS)), np.empty(_INPUTS, np.float32)
+    row = meal = 0
+    for i in range(len(times)):
+        if channels[i] != OWN:
+            _note(person, model, times[i] / _MS, channels[i], values[i], meals, meal)
+            meal += channels[i] == MEAL
+            continue
+        rows[row, 0] = _observe(person, model, times[i] / _MS, values[i], inputs)
+        _remember(person, times[i] / _MS, values[i], rows[row, 0])
+        for j in range(_INPUTS):
+            rows[row, 1 + j] = inputs[j]
+        row += 1
+    return rows
+
+
+@kernel
+def _count_own(channels: Ints) -> int:
+    count = 0
+    for channel in channels:
+        count += channel == OWN
+    return count
+
+
+@kernel
+def _note(person: Any, model: Any, time: float, channel: int, value: float, meals: Floats, meal: int) -> None:
+    """Take in a meal, or a sample of another signal."""
+    if channel != MEAL:
+        other = channel - FIRST_OTHER
+        person.other_times[other], person.others[other, 0] = time, value
+        person.others[other, 2] = min(person.others[other, 2] + 1, 200)
+        person.others[other, 1] += (value - person.others[other, 1]) / person.others[other, 2]
+        return
+    energy, carb, load = meals[meal, 0], meals[meal, 1], meals[meal, 2]
+    if math.isnan(energy):
+        energy = _TYPICAL_KCAL if math.isnan(carb) else carb / _CARB_G_PER_KCAL
+    carb = energy * _CARB_G_PER_KCAL if math.isnan(carb) else carb
+    load = carb * _LOAD_PER_CARB_G if math.isnan(load) else load
+    amounts = (energy, carb / _CARB_G_PER_KCAL, load / _CARB_G_PER_KCAL / _LOAD_PER_CARB_G)
+    for j in range(len(_FADES)):
+        left = math.exp((person.meal_time - time) / _FADES[j])
+        for k in range(len(amounts)):
+            # Responses level off with the size of a meal: a typical one counts as 1, and none as more than 2.
+            person.meals[k, j] = person.meals[k, j] * left + 2 * amounts[k] / (amounts[k] + _TYPICAL_KCAL)
+    person.meal_time = time
+    person.before_meal = person.value if time - person.time <= model.longest_gap else math.nan
+    if model.meals_void:
+        for h in range(len(person.answered)):
+            person.answered[h] = person.issued
+
+
+@kernel
+def _learn(person: Any, model: Any, time: float, value: float) -> None:
+    """Score the forecasts that fell due since the last sample, against the line between that sample and this."""
+    gap = time - person.time
+    for h in range(len(model.horizons)):
+        if gap > model.longest_gap:
+            person.answered[h] = person.issued
+        while person.answered[h] < person.issued:
+            slot = person.answered[h] % len(person.times)
+            overdue = time - person.times[slot] - model.horizons[h]
+            if overdue < 0:
+                break
+            person.answered[h] += 1
+            answer = value + (person.value - value) * overdue / max(gap, 1e-9)
+            change, spread = (answer - person.values[slot]) / person.scales[slot], person.forecasts[slot, h, 2]
+            error = change - person.forecasts[slot, h, 0]
+            for j in range(REGRESSORS):
+                error -= person.personal[h, j] * person.regressors[slot, j]
+            step = np.float32(min(max(error, -5 * spread), 5 * spread))  # a sensor's glitch teaches little
+            for j in range(REGRESSORS):
+                person.personal[h, j] += step * person.gains[slot, j]
+            miss = (change - person.forecasts[slot, h, 1]) / spread
+            rate = 0.03 + 3 / (20 + person.answered[h])
+            for side in range(2):
+                outside = (miss if side else -miss) > person.reach[h, side]
+                reach = person.reach[h, side] * (1 + rate * (outside - _MISSES))
+                person.reach[h, side] = min(max(reach, 0.2), 30.0)
+
+
+@kernel
+def _observe(person: Any, model: Any, time: float, value: float, inputs: Any) -> float:
+    """Fill `inputs`, bring the person's summaries up to this sample, and give the scale."""
+    gap, since_meal = time - person.time, time - person.meal_time
+    if gap > model.longest_gap:
+        person.run_start, person.run_first, person.run_samples = time, person.issued, 0
+        person.mean_2_h = person.mean_6_h = person.value = value
+        person.recent_pace, gap = person.usual_pace, 15.0
+    if person.weight == 0:
+        person.mean, person.floor, person.swing = value, value, 0.13 * value
+        person.recent_pace = person.usual_pace = 0.03 * value
+    if since_meal < 3 or math.isnan(person.before_meal):
+        person.before_meal = value
+    minutes = min(gap, 30.0)
+    person.weight = min(person.weight + minutes, _MEMORY_MINUTES)
+    person.mean += (value - person.mean) * minutes / person.weight
+    share = minutes / (person.weight + 180)  # the first guesses count as three hours
+    person.swing += (abs(value - person.mean) - person.swing) * share
+    person.floor += (value - person.floor) * (0.3 * share if value > person.floor else min(4 * share, 1.0))
+    person.mean_2_h += (value - person.mean_2_h) * gap / (gap + 120)
+    person.mean_6_h += (value - person.mean_6_h) * gap / (gap + 360)
+    level = (value + person.mean) / 2
+    scale: float = model.least_scale + model.level_share * level + (1 - model.level_share) * person.swing
+    unit = 1 / scale
+
+    pace = _lags(person, time, value, unit, inputs)
+    person.recent_pace += (pace - person.recent_pace) * gap / (gap + 60)
+    person.usual_pace += (pace - person.usual_pace) * share
+    levels = (person.mean, person.mean_2_h, person.mean_6_h, person.floor, person.before_meal)
+    for j in range(len(levels)):
+        inputs[_LEVELS + j] = (value - levels[j]) * unit
+    _habits(person, time, value - person.mean, minutes, unit, inputs)
+    inputs[_CONTEXT], inputs[_CONTEXT + 1] = person.recent_pace * unit, person.usual_pace * unit
+    inputs[_CONTEXT + 2] = min(person.swing / (person.mean + model.least_scale), 0.3)
+    inputs[_CONTEXT + 3], inputs[_CONTEXT + 4] = minutes / 30, min(time - person.run_start, 60) / 60
+    inputs[_CONTEXT + 5] = 180 / (person.weight + 180)
+    _exogenous(person, time, inputs)
+    for j in range(_INPUTS):
+        inputs[j] = min(max(inputs[j], np.float32(-_LARGEST_INPUT)), np.float32(_LARGEST_INPUT))
+    person.time, person.value = time, value
+    person.run_samples += 1
+    return scale
+
+
+@kernel
+def _lags(person: Any, time: float, value: float, unit: float, inputs: Any) -> float:
+    """The rise between each lag and the next, read off the line through this run's samples. Gives the pace."""
+    slots = len(person.times)
+    left, slot = min(person.issued - person.run_first, slots), (person.issued - 1) % slots
+    later_time, later, previous, pace = time, value, value, 0.0
+    for j in range(len(LAGS)):
+        wanted = time - LAGS[j]
+        while left > 0 and person.times[slot] > wanted:
+            later_time, later = person.times[slot], person.values[slot]
+            left, slot = left - 1, slot - 1 if slot else slots - 1
+        lagged = later
+        if left > 0:
+            lagged += (person.values[slot] - later) * (later_time - wanted) / (later_time - person.times[slot])
+        inputs[j], previous = (previous - lagged) * unit, lagged
+        if LAGS[j] == 15:
+            pace = abs(value - lagged)
+    return pace
+
+
+@kernel
+def _habits(person: Any, time: float, excess: float, minutes: float, unit: float, inputs: Any) -> None:
+    """Where this person usually is at this time of day, and this long after a meal. It needs no time zone."""
+    clock, since_meal = (time - 1440 * math.floor(time / 1440)) / 30, time - person.meal_time
+    for j in range(len(_HABIT_AHEAD)):
+        inputs[_CLOCK_HABIT + j] = _recall(person.clock_habit, clock + _HABIT_AHEAD[j] / 30) * unit
+    _memorise(person.clock_habit, clock, excess, minutes / 30)
+    fed = since_meal < 360
+    for j in range(len(_HABIT_AHEAD)):
+        place = math.sqrt((since_meal + _HABIT_AHEAD[j]) * 4 / 15)  # finer early on, where responses are quick
+        inputs[_MEAL_HABIT + j] = _recall(person.meal_habit, place) * unit if fed else 0.0
+    if fed:
+        _memorise(person.meal_habit, math.sqrt(since_meal * 4 / 15), excess, min(minutes / 15, 1.0))
+    else:
+        inputs[_LEVELS + 4] = 0.0
+
+
+@kernel
+def _bins(count: int, place: float) -> tuple[int, int, float]:
+    """The two bins of a circular table that lie about `place`, and the second one's share."""
+    first = int(place)
+    share = place - first
+    first -= count * (first >= count)
+    return first, first + 1 if first + 1 < count else 0, share
+
+
+@kernel
+def _recall(habit: Any, place: float) -> float:
+    first, second, share = _bins(len(habit), place)
+    return float(habit[first, 0] * (1 - share) + habit[second, 0] * share)
+
+
+@kernel
+def _memorise(habit: Any, place: float, excess: float, visits: float) -> None:
+    first, second, share = _bins(len(habit), place)
+    for index, weight in ((first, visits * (1 - share)), (second, visits * share)):
+        habit[index, 1] = min(habit[index, 1] + weight, 14)
+        habit[index, 0] += (excess - habit[index, 0]) * weight / (habit[index, 1] + 2)  # shrunk until often seen
+
+
+@kernel
+def _exogenous(person: Any, time: float, inputs: Any) -> None:
+    left = math.exp((person.meal_time - time) / _FADES[-1]) if time - person.meal_time < 1440 else 0.0
+    for j in range(len(_FADES) - 1, -1, -1):
+        left = left if left > 1e-4 else 0.0
+        inputs[_MEALS + j] = left
+        for k in range(3):
+            inputs[_MEALS + 3 + 3 * k + j] = min(person.meals[k, j], 3.0) * left
+        left = left * left * left
+    for other in range(OTHERS):
+        last, mean, fresh = person.others[other, 0], person.others[other, 1], time - person.other_times[other] <= 60
+        inputs[_OTHERS + other] = (last - mean) / (last + mean) if fresh and mean > 0 else 0.0
+
+
+@kernel
+def _evaluate(model: Any, inputs: Any, units: Any) -> None:
+    """Fill `units` with the hidden sums, then the outputs: the guides, the changes, and their log spreads."""
+    for k in range(model.first.shape[1]):
+        units[k] = model.first[-1, k]
+    for j in range(_INPUTS):
+        strength = inputs[j]
+        if strength != 0:
+            for k in range(model.first.shape[1]):
+                units[k] += strength * model.first[j, k]
+    for j in range(HIDDEN):
+        strength = max(units[j], np.float32(0))
+        for k in range(model.second.shape[1]):
+            units[HIDDEN + k] += strength * model.second[j, k]
+
+
+@kernel
+def _remember(person: Any, time: float, value: float, scale: float) -> int:
+    """The slot that now holds this sample, or -1 if it came too soon after the last one kept."""
+    slots = len(person.times)
+    if person.issued > person.run_first and time - person.times[(person.issued - 1) % slots] < _SLOT_MINUTES:
+        return -1
+    slot: int = person.issued % slots
+    person.times[slot], person.values[slot], person.scales[slot] = time, value, scale
+    person.issued += 1
+    return slot
+
+
+@kernel
+def _prepare_gain(person: Any, model: Any, slot: int, regressors: Floats, spread: Floats) -> None:
+    """A least-squares gain does not depend on the answer, so one made now serves every horizon when it is due."""
+    for k in range(REGRESSORS):
+        spread[k] = 0.0
+        # Some doubt returns with each sample, so that the person may change. It never exceeds the prior.
+        person.covariance[k, k] += model.drift * (model.prior[k] - person.covariance[k, k])
+    for j in range(REGRESSORS):
+        strength = regressors[j]
+        for k in range(REGRESSORS):
+            spread[k] += strength * person.covariance[j, k]
+    variance = 1.0
+    for k in range(REGRESSORS):
+        variance += regressors[k] * spread[k]
+    shrink = 1 / math.sqrt(variance)
+    for k in range(REGRESSORS):
+        spread[k] *= shrink
+        person.regressors[slot, k], person.gains[slot, k] = regressors[k], spread[k] * shrink
+    for j in range(REGRESSORS):
+        strength = spread[j]
+        for k in range(REGRESSORS):
+            person.covariance[j, k] -= strength * spread[k]
+
+
+@kernel
+def _forecast(
+    person: Any,
+    model: Any,
+    slot: int,
+    value: float,
+    scale: float,
+    regressors: Floats,
+    units: Any,
+    rows: Floats,
+    row: int,
+) -> None:
+    horizons = len(model.horizons)
+    for h in range(horizons):
+        change = population = float(units[HIDDEN + _GUIDES + h])
+        for j in range(REGRESSORS):
+            change += person.personal[h, j] * regressors[j]
+        change = min(max(change, -_LARGEST_CHANGE), _LARGEST_CHANGE)
+        spread = math.exp(min(max(units[HIDDEN + _GUIDES + horizons + h], -4.0), 1.5))
+        if slot >= 0:
+            person.forecasts[slot, h, 0], person.forecasts[slot, h, 1] = population, change
+            person.forecasts[slot, h, 2] = spread
+        points = (change, change - spread * person.reach[h, 0], change + spread * person.reach[h, 1])
+        for k in range(3):
+            rows[row, 3 + 3 * h + k] = min(max(value + scale * points[k], model.lowest), model.highest)

@@ -1,0 +1,88 @@
+"""`{signal}_forecast`: where glucose, insulin and each gut hormone are heading."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+from pydantic import AfterValidator, Field
+
+from physiostream.estimators.kernel import Floats, State
+from physiostream.estimators.narx import HORIZONS, NO_MEALS, ForecastModel, Narx, NarxModel
+from physiostream.estimators.narx_steps import KNOTS, MEAL
+from physiostream.monitor.meals import MealScorer
+from physiostream.monitor.readings import ReadingKind, number
+from physiostream.monitor.signals import SIGNALS
+from physiostream.monitor.track import Block, Models, Options, RuleTables, Track
+
+HORMONES = ("glp1", "cck", "pyy", "ghrelin", "insulin")
+FORECAST_SIGNALS = ("glucose", *HORMONES)
+
+RULES: RuleTables = {
+    "glucose_low": {
+        "on": "glucose",
+        "below": "70 mg/dL",
+        "urgent": "54 mg/dL",
+        "clear": "80 mg/dL",
+        "message": "Glucose is low",
+    },
+    "glucose_low_predicted": {
+        "on": "glucose_forecast",
+        "below": "70 mg/dL",
+        "within": "30 min",
+        "clear": "80 mg/dL",
+        "message": "Glucose is forecast to be low",
+    },
+    "glucose_high": {
+        "on": "glucose",
+        "above": "250 mg/dL",
+        "clear": "220 mg/dL",
+        "message": "Glucose is high",
+    },
+}
+
+
+class Settings(Options):
+    horizons_minutes: Annotated[
+        tuple[Annotated[int, Field(ge=1, le=KNOTS[-1])], ...],
+        Field(min_length=1, max_length=12),
+        AfterValidator(lambda minutes: tuple(sorted(set(minutes)))),
+    ] = HORIZONS
+
+
+def signals_for(signal: str) -> tuple[str, ...]:
+    """What feeds one forecast, in the order of the kernel's channels.
+
+    Glucose stays apart from the hormones, so that a sensor's sample costs one forecast and a late assay redoes none.
+    """
+    return (signal, "meal", *(other for other in HORMONES if signal in HORMONES and other != signal))
+
+
+def meal_amounts(block: Block, scorer: MealScorer) -> Floats:
+    scores = [scorer.score(block.samples[i].details) for i in np.flatnonzero(block.channels == MEAL).tolist()]
+    return np.array([(one.energy_kcal, one.carb_g, one.glycemic_load) for one in scores], np.float64).reshape(-1, 3)
+
+
+class ForecastTrack(Track):
+    version = 1
+
+    def __init__(self, signal: str, model: NarxModel, horizons: Sequence[int], scorer: MealScorer) -> None:
+        self.name, self.signals = f"{signal}_forecast", signals_for(signal)
+        level = number(SIGNALS[signal].unit)
+        points = [{"minutes": minutes, "value": level, "low": level, "high": level} for minutes in horizons]
+        self.readings = (ReadingKind(self.name, {"value": level, "points": points}),)
+        self.settings = {"horizons_minutes": list(horizons), "model": model.model_dump(mode="json"), **scorer.settings}
+        self._narx, self._scorer = Narx(model, horizons, (SIGNALS[signal].low, SIGNALS[signal].high)), scorer
+
+    def start(self) -> State:
+        return self._narx.start()
+
+    def update(self, state: State, block: Block) -> Sequence[Floats]:
+        meals = meal_amounts(block, self._scorer) if np.count_nonzero(block.channels) else NO_MEALS
+        return (self._narx.update(state, block.times, block.channels, block.values, meals),)
+
+
+def build(settings: Settings, models: Models) -> list[Track]:
+    fitted, scorer = ForecastModel.model_validate(models["forecast"]).signals, MealScorer(models)
+    if fitted.keys() != set(FORECAST_SIGNALS):
+        raise ValueError(f"the forecast model needs exactly the signals {', '.join(FORECAST_SIGNALS)}")
+    return [ForecastTrack(signal, fitted[signal], settings.horizons_minutes, scorer) for signal in FORECAST_SIGNALS]
