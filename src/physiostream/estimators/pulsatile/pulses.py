@@ -1,0 +1,356 @@
+"""Causal, sparse, non-negative deconvolution of a hormone's samples into secretory pulses.
+
+A pulse enters a pool, the pool empties into plasma, and plasma is cleared:
+
+    d pool / dt = pulses - infusion · pool
+    d level / dt = infusion · pool + basal - clearance · level
+
+Each sample is explained as plain decay, a pulse since the sample before, or a spike. Every explanation is a Kalman
+filter, weighed by its likelihood, so a pulse has to beat the noise. Those that agree on the age of the last pulse are
+merged, which keeps their number fixed. Clearance and basal secretion are in the filters' state. Noise, pulse rate and
+pulse size are running estimates. Times are in minutes.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from physiostream.estimators.kernel import Floats, State, kernel
+
+_POOL, _LEVEL, _BASAL, _CLEARANCE, _LAST_SIZE, _STATES = range(6)
+_CHANCE, _ONSET, _SIZE = range(3)
+"""What is believed of a pulse in one interval. Onset and size are multiplied by the chance, so that beliefs add."""
+_PENDING = 7
+_ONSETS = 3
+"""Hypotheses 0 to 2 put a pulse in a third of the newest interval. Then come a huge one, and ever older ones."""
+_HUGE, _OLDER, _HYPOTHESES = _ONSETS, _ONSETS + 1, _ONSETS + 4
+
+SHORTEST_STEP = 4.5
+"""Samples that come faster are averaged."""
+LONGEST_STEP = 35.0
+"""A longer interval may hold several pulses, so none is sought in it."""
+_DEADLINE = 30.0
+_SPIKE_CHANCE = 0.003
+_HUGE_SHARE = 0.02
+_NEGLIGIBLE = 1e-4
+_LONGEST_DROPOUT = 360.0
+_MEMORY = 2 * 1440.0
+_SLOWEST, _FASTEST = math.log(2) / 300, math.log(2) / 12
+
+KINETICS = np.dtype([(name, "f8") for name in ("infusion", "clearance", "pulse_rate", "scale_minutes", "trough")])
+_HYPOTHESIS = np.dtype(
+    [
+        ("weight", "f8"),
+        ("since_pulse", "f8"),
+        ("mean", "f8", _STATES),
+        ("covariance", "f8", (_STATES, _STATES)),
+        ("pending", "f4", (_PENDING, 3)),  # newest interval first; onsets count from the interval's start
+    ],
+    align=True,
+)
+_RUNNING = ("noise", "noise_count", "rate", "rate_minutes", "size", "size_square", "size_count")
+_LATEST = ("time", "level", "scale", "clearance", "basal", "spikes", "dropout_since", "carry", "undecided")
+DETECTOR = np.dtype(
+    [
+        *((name, "f8") for name in (*_RUNNING, *_LATEST, "pooled", "pooled_value", "pooled_time")),
+        ("starts", "f8", _PENDING),
+        ("hypotheses", _HYPOTHESIS, _HYPOTHESES),
+    ]
+)
+
+LEVEL, WATCHED, COUNT, LOG_SIZE, LAG, DROPOUT, _EVIDENCE = range(7)
+"""Columns of evidence, a row for each sample: the log level without noise (NaN if there is no news), the minutes just
+searched for pulses, how many they hold, the sum of their log sizes, and how far plasma lags a daily rhythm."""
+
+
+@kernel
+def detect(state: State, kinetics: State, minutes: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """Give each sample's evidence, and a row for each pulse: the sample that confirmed it, its onset, its size."""
+    detector, hormone = state[0].detector, kinetics[0]
+    evidence = np.zeros((len(minutes), _EVIDENCE))
+    pulses, found = np.zeros((len(minutes) + _PENDING, 3)), 0
+    scratch = np.zeros(_HYPOTHESES + 2, _HYPOTHESIS)
+    for sample in range(len(minutes)):
+        now, value = minutes[sample], values[sample]
+        evidence[sample, LEVEL] = math.nan
+        if _is_dropout(detector, hormone, now, value):
+            evidence[sample, DROPOUT] = 1
+            continue
+        detector.pooled += 1
+        detector.pooled_value += (value - detector.pooled_value) / detector.pooled
+        detector.pooled_time += (now - detector.pooled_time) / detector.pooled
+        if detector.scale > 0 and detector.pooled_time - detector.time < SHORTEST_STEP:
+            continue
+        now, value, step = detector.pooled_time, detector.pooled_value, detector.pooled_time - detector.time
+        detector.pooled = 0
+        unbroken = detector.scale > 0 and step <= LONGEST_STEP and detector.spikes < 3
+        if unbroken:
+            _advance(detector, hormone, scratch, step, value)
+            detector.time = now
+        # An interval is decided at the last sample within the deadline, but never on one sample alone.
+        while detector.undecided > (1 if unbroken else 0):
+            oldest = int(detector.undecided) - 1
+            if unbroken and now + step - detector.starts[oldest] <= _DEADLINE and oldest < _PENDING - 1:
+                break
+            if _decide(detector, oldest, evidence[sample], pulses[found]):
+                pulses[found, 0] = sample
+                found += 1
+        if not unbroken:
+            _restart(detector, hormone, now, value)
+        detector.scale += (detector.level - detector.scale) * (1 - math.exp(-min(step, 60) / hormone.scale_minutes))
+        turn = 2 * math.pi / 1440
+        evidence[sample, LEVEL] = math.log(detector.level)
+        evidence[sample, LAG] = math.atan(turn / detector.clearance) / turn + 1 / hormone.infusion
+    return evidence, pulses[:found]
+
+
+@kernel
+def _is_dropout(detector: Any, hormone: Any, now: float, value: float) -> bool:
+    """Far lower than clearance can explain. A level that stays there for hours is believed after all."""
+    lowest = detector.level * max(math.exp(-detector.clearance * max(now - detector.time, 0.0)), hormone.trough)
+    if value > 0.25 * lowest + 1e-6:
+        detector.dropout_since = math.inf
+        return False
+    detector.dropout_since = min(detector.dropout_since, now)
+    return bool(value <= 1e-6 or now - detector.dropout_since < _LONGEST_DROPOUT)
+
+
+@kernel
+def _restart(detector: Any, hormone: Any, now: float, value: float) -> None:
+    """Take the level from this sample alone, and keep what is known of the person unless their scale has changed."""
+    fresh = detector.hypotheses[_HYPOTHESES - 1]
+    if detector.scale == 0:
+        detector.noise, detector.noise_count = 0.06**2, 10
+        detector.rate, detector.rate_minutes = hormone.pulse_rate, 240
+        detector.size = 0.6 * hormone.clearance / hormone.pulse_rate
+        detector.size_square, detector.size_count = 1.5 * detector.size**2, 3
+        detector.clearance = hormone.clearance
+        fresh.covariance[_CLEARANCE, _CLEARANCE] = (0.5 * hormone.clearance) ** 2
+    if detector.scale == 0 or detector.spikes >= 3:
+        detector.scale, detector.basal = value, 0.25 * value * detector.clearance
+    doubt = max(fresh.covariance[_CLEARANCE, _CLEARANCE], (0.1 * detector.clearance) ** 2)
+    for hypothesis in detector.hypotheses:
+        hypothesis.weight = 0
+    for i in range(_STATES):
+        fresh.mean[i] = 0
+        for j in range(_STATES):
+            fresh.covariance[i, j] = 0
+    for age in range(_PENDING):
+        for part in range(3):
+            fresh.pending[age, part] = 0
+    fresh.mean[_LEVEL], fresh.mean[_BASAL], fresh.mean[_CLEARANCE] = value, detector.basal, detector.clearance
+    fresh.covariance[_POOL, _POOL] = (0.3 * detector.size * detector.scale) ** 2
+    fresh.covariance[_LEVEL, _LEVEL] = detector.noise * value**2
+    fresh.covariance[_BASAL, _BASAL] = (0.3 * detector.scale * detector.clearance) ** 2
+    fresh.covariance[_CLEARANCE, _CLEARANCE] = doubt
+    fresh.weight, fresh.since_pulse = 1, 0.5 / hormone.pulse_rate
+    detector.time, detector.level, detector.spikes, detector.carry = now, value, 0, 0
+
+
+@kernel
+def _advance(detector: Any, hormone: Any, scratch: Any, step: float, value: float) -> None:
+    """Branch every hypothesis on what happened in this step, weigh the branches by `value`, and merge them."""
+    before, branch = scratch[_HYPOTHESES], scratch[_HYPOTHESES + 1]
+    noise = detector.noise * (value**2 + (0.1 * detector.scale) ** 2)
+    size = detector.size * detector.scale
+    size_variance = max(detector.size_square - detector.size**2, (0.3 * detector.size) ** 2) * detector.scale**2
+    spike = _SPIKE_CHANCE / (3 * max(value, 0.3 * detector.scale))
+    for slot in range(_HYPOTHESES):
+        scratch[slot].weight = 0
+    total, spiked, residual = 0.0, 0.0, 0.0
+    for slot in range(_HYPOTHESES - 1, -1, -1):
+        if detector.hypotheses[slot].weight < _NEGLIGIBLE:
+            continue
+        scratch[_HYPOTHESES] = detector.hypotheses[slot]
+        _predict(before, hormone.infusion, step, detector.scale)
+        # Pulses are spaced more evenly than chance would have them.
+        ripeness = ((before.since_pulse - step / 2) * max(detector.rate, hormone.pulse_rate) / 0.6) ** 3
+        chance = 1 - math.exp(-detector.rate * step * (0.05 + 1.9 * ripeness / (1 + ripeness)))
+        aged = scratch[min(max(slot + 1, _OLDER), _HYPOTHESES - 1)]
+        for kind in range(-1, _HUGE + 1):
+            scratch[_HYPOTHESES + 1] = before
+            if kind < 0:
+                branch.weight *= 1 - chance
+            elif kind < _HUGE:
+                branch.weight *= chance * (1 - _HUGE_SHARE) / _ONSETS
+                onset = (kind + 0.5) / _ONSETS * step
+                _add_pulse(branch, hormone.infusion, step, onset, step / _ONSETS, size, size_variance)
+            else:
+                branch.weight *= chance * _HUGE_SHARE
+                _add_pulse(branch, hormone.infusion, step, step / 2, step, 3 * size, 9 * size**2)
+            if _observe(branch, value, noise, _NEGLIGIBLE * total):
+                total += branch.weight
+                residual += branch.weight * ((value - branch.mean[_LEVEL]) ** 2 + branch.covariance[_LEVEL, _LEVEL])
+                age = 0 if kind >= 0 else max(slot - _HUGE, 0) + 1
+                if age < _HYPOTHESES - _HUGE:
+                    branch.pending[age, _SIZE] = branch.pending[age, _CHANCE] * branch.mean[_LAST_SIZE]
+                _merge(aged if kind < 0 else scratch[kind], branch)
+        before.weight *= spike
+        total += before.weight
+        spiked += before.weight
+        _merge(aged, before)
+
+    detector.level, detector.basal, detector.clearance = 0, 0, 0
+    for slot in range(_HYPOTHESES):
+        kept = scratch[slot]
+        kept.weight /= total
+        detector.hypotheses[slot] = kept
+        detector.level += kept.weight * max(kept.mean[_LEVEL], 0.01 * value)
+        detector.basal += kept.weight * kept.mean[_BASAL]
+        detector.clearance += kept.weight * kept.mean[_CLEARANCE]
+    detector.spikes = detector.spikes + 1 if spiked > total / 2 else 0
+    detector.noise_count = min(detector.noise_count + 0.3, 100)
+    change = (residual / noise - (total - spiked)) / total / detector.noise_count
+    detector.noise = min(max(detector.noise * (1 + change), 0.015**2), 0.25**2)
+    for age in range(_PENDING - 1, 0, -1):
+        detector.starts[age] = detector.starts[age - 1]
+    detector.starts[0] = detector.time
+    detector.undecided += 1
+
+
+@kernel
+def _response(infusion: float, clearance: float, age: float) -> tuple[float, float]:
+    """How much of a pulse is in the pool, and how much in plasma, at this age."""
+    pool = math.exp(-infusion * age)
+    return pool, infusion / (infusion - clearance) * (math.exp(-clearance * age) - pool)
+
+
+@kernel
+def _predict(hypothesis: Any, infusion: float, step: float, scale: float) -> None:
+    """The extended Kalman prediction, with no new pulse."""
+    mean, covariance = hypothesis.mean, hypothesis.covariance
+    clearance = mean[_CLEARANCE]
+    stays, arrives = _response(infusion, clearance, step)
+    survives = math.exp(-clearance * step)
+    fills = (1 - survives) / clearance
+    level = survives * mean[_LEVEL] + arrives * mean[_POOL] + fills * mean[_BASAL]
+    slope = -fills * (mean[_LEVEL] + level) / 2
+    mean[_POOL], mean[_LEVEL] = stays * mean[_POOL], level
+    for _ in range(2):  # multiply by the Jacobian and transpose, twice
+        for j in range(_STATES):
+            covariance[_LEVEL, j] = (
+                survives * covariance[_LEVEL, j]
+                + arrives * covariance[_POOL, j]
+                + fills * covariance[_BASAL, j]
+                + slope * covariance[_CLEARANCE, j]
+            )
+            covariance[_POOL, j] *= stays
+        for i in range(_STATES):
+            for j in range(i):
+                covariance[i, j], covariance[j, i] = covariance[j, i], covariance[i, j]
+    covariance[_BASAL, _BASAL] += (0.25 * scale * clearance) ** 2 * step / 1440
+    covariance[_CLEARANCE, _CLEARANCE] += (0.1 * clearance) ** 2 * step / 1440
+    covariance[_LEVEL, _LEVEL] += (0.005 * level) ** 2 * step
+    hypothesis.since_pulse += step
+    for age in range(_PENDING - 1, -1, -1):
+        for part in range(3):
+            hypothesis.pending[age, part] = hypothesis.pending[age - 1, part] if age else 0
+
+
+@kernel
+def _add_pulse(
+    hypothesis: Any, infusion: float, step: float, onset: float, width: float, size: float, variance: float
+) -> None:
+    """Add a pulse of uncertain size, that began within `width` around `onset`."""
+    mean, covariance = hypothesis.mean, hypothesis.covariance
+    pool, level = _response(infusion, mean[_CLEARANCE], step - onset)
+    timing = (size * infusion * pool * width) ** 2 / 12  # an earlier onset moves hormone from the pool to plasma
+    for i in range(_STATES):
+        covariance[i, _LAST_SIZE] = covariance[_LAST_SIZE, i] = 0
+    mean[_LAST_SIZE] = 0
+    shares, moves = (pool, level, 0.0, 0.0, 1.0), (-1.0, 1.0, 0.0, 0.0, 0.0)
+    for i in range(_STATES):
+        mean[i] += size * shares[i]
+        for j in range(_STATES):
+            covariance[i, j] += variance * shares[i] * shares[j] + timing * moves[i] * moves[j]
+    hypothesis.since_pulse = step - onset
+    hypothesis.pending[0, _CHANCE], hypothesis.pending[0, _ONSET] = 1, onset
+
+
+@kernel
+def _observe(hypothesis: Any, value: float, noise: float, least_weight: float) -> bool:
+    """The Kalman update, kept non-negative. False if the hypothesis is no longer worth keeping."""
+    mean, covariance = hypothesis.mean, hypothesis.covariance
+    error, precision = value - mean[_LEVEL], 1 / (covariance[_LEVEL, _LEVEL] + noise)
+    hypothesis.weight *= math.exp(-0.5 * error**2 * precision) * math.sqrt(precision / (2 * math.pi))
+    if not hypothesis.weight > least_weight + 1e-200:
+        return False
+    for i in range(_STATES):
+        mean[i] += covariance[i, _LEVEL] * precision * error
+    for i in range(_STATES):
+        for j in range(_STATES):
+            if _LEVEL not in (i, j):
+                covariance[i, j] -= covariance[i, _LEVEL] * covariance[j, _LEVEL] * precision
+    for i in range(_STATES):
+        covariance[i, _LEVEL] = covariance[_LEVEL, i] = covariance[i, _LEVEL] * noise * precision
+    mean[_POOL], mean[_BASAL] = max(mean[_POOL], 0.0), max(mean[_BASAL], 0.0)
+    mean[_CLEARANCE] = min(max(mean[_CLEARANCE], _SLOWEST), _FASTEST)
+    return bool(hypothesis.pending[0, _CHANCE] == 0 or mean[_LAST_SIZE] > 0)
+
+
+@kernel
+def _merge(into: Any, other: Any) -> None:
+    """Replace `into` by the Gaussian with the moments of both."""
+    into.weight += other.weight
+    share = other.weight / into.weight
+    keep = 1 - share
+    mean, covariance, pending = into.mean, into.covariance, into.pending
+    for i in range(_STATES):
+        for j in range(_STATES):
+            apart = (other.mean[i] - mean[i]) * (other.mean[j] - mean[j])
+            covariance[i, j] = keep * covariance[i, j] + share * (other.covariance[i, j] + keep * apart)
+    for i in range(_STATES):
+        mean[i] = keep * mean[i] + share * other.mean[i]
+    for age in range(_PENDING):
+        for part in range(3):
+            pending[age, part] = keep * pending[age, part] + share * other.pending[age, part]
+    into.since_pulse = keep * into.since_pulse + share * other.since_pulse
+
+
+@kernel
+def _believed(detector: Any, age: int, part: int) -> float:
+    total = 0.0
+    for hypothesis in detector.hypotheses:
+        total += hypothesis.weight * hypothesis.pending[age, part]
+    return total
+
+
+@kernel
+def _decide(detector: Any, age: int, evidence: Floats, pulse: Floats) -> bool:
+    """Close the oldest pending interval, learn from it, and say whether it held a pulse."""
+    start = detector.starts[age]
+    minutes = (detector.starts[age - 1] if age else detector.time) - start
+    chance, size = _believed(detector, age, _CHANCE), _believed(detector, age, _SIZE)
+    detector.undecided -= 1
+    detector.rate_minutes = min(detector.rate_minutes + minutes / 2, _MEMORY / 2)
+    detector.rate = max(detector.rate + (chance - detector.rate * minutes) / detector.rate_minutes, 1 / 1440)
+    evidence[WATCHED] += minutes
+    if chance > 0.01 and size > 0:
+        relative = size / chance / detector.scale
+        detector.size_count = min(detector.size_count + chance / 2, 40)
+        detector.size += (relative - detector.size) * chance / detector.size_count
+        detector.size = max(detector.size, 3 * math.sqrt(detector.noise))
+        detector.size_square += (relative**2 + 2 * detector.noise - detector.size_square) * chance / detector.size_count
+        evidence[COUNT] += chance
+        evidence[LOG_SIZE] += chance * math.log(size / chance)
+
+    # An onset near a sample splits its chance between intervals. The likeliest of them takes it all.
+    onset, later, rival = _believed(detector, age, _ONSET), 0.0, 0.0
+    for newer in range(age - 1, -1, -1):
+        offset = detector.starts[newer] - start
+        if offset > 12 or (newer == 0 and age == 1 and chance > 0.5):
+            break
+        share = _believed(detector, newer, _CHANCE)
+        used = min(max(1 - chance - detector.carry - later, 0.0) / max(share, 1e-9), 1.0)
+        onset += used * (_believed(detector, newer, _ONSET) + share * offset)
+        size += used * _believed(detector, newer, _SIZE)
+        later += used * share
+        rival = max(rival, used * share)
+    own = chance + detector.carry
+    if own + later < 0.5 or own < rival or chance < 0.05 or size <= 0:
+        detector.carry = own * math.exp(-minutes / 20) if own > 0 or minutes < 7 else 0
+        return False
+    pulse[1], pulse[2] = start + onset / (chance + later), size / (chance + later)
+    detector.carry = -later
+    return True
