@@ -1,0 +1,140 @@
+"""CSV, TSV and workbooks as numbered rows of text."""
+
+import csv
+import io
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property, partial
+from itertools import chain, islice
+from typing import Any
+
+from physiostream.adapters.errors import UserError
+from physiostream.adapters.files.source import Source
+
+Row = list[str]
+Rows = Iterator[tuple[int, Row]]
+"""Each row after its number, as a spreadsheet shows it."""
+
+MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "-", "--", "–", "—", "."])
+"""How programs and people leave a cell empty, in lower case."""
+TITLE_ROWS = 100
+"""The header is among this many first rows."""
+
+_HEAD_ROWS = 1000
+_MAX_UNPACKED_BYTES = 2**30  # a full sheet of a million samples unpacks to about 300 MB
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum(me)?:?|gesamt:?|average:?|mean:?", re.IGNORECASE)
+
+
+class Typed(str):
+    """The text of a workbook's number or date. Unlike text that was typed in, it has only one reading."""
+
+    __slots__ = ()
+
+
+@dataclass
+class Sheet:
+    name: str
+    rows: Callable[[], Rows]
+    """Each call starts again at the top."""
+    delimiter: str = ""
+
+    @cached_property
+    def head(self) -> list[tuple[int, Row]]:
+        """The first rows that hold anything, trimmed, and padded to one width."""
+        rows = list(islice(((number, trimmed(row)) for number, row in self.rows() if any(trimmed(row))), _HEAD_ROWS))
+        width = max((len(row) for _, row in rows), default=0)
+        return [(number, row + [""] * (width - len(row))) for number, row in rows]
+
+    def below(self, number: int) -> Rows:
+        return islice(self.rows(), number, None)
+
+    def width(self, number: int) -> int:
+        return len(next(self.below(number - 1))[1])
+
+    def where(self, number: int, column: int | None = None, header: Row | None = None) -> str:
+        if column is None:
+            return f"{self.name}, row {number}"
+        label = header[column][:60] if header and column < len(header) else ""
+        return f"{self.name}, row {number}, column {column + 1}" + (
+            f" ({label})" if label.isprintable() and label else ""
+        )
+
+
+def trimmed(row: Row) -> Row:
+    return [cell if type(cell) is Typed else cell.strip() for cell in row]
+
+
+def is_total(row: Row) -> bool:
+    """A line that sums up the table. It has gaps, where a subject who is called "Total" has none."""
+    return "" in row and any(_TOTAL.fullmatch(cell) for cell in row)
+
+
+def sheets(source: Source) -> list[Sheet]:
+    if source.is_workbook:
+        return _workbook(source)
+    if "\0\0" in source.opening or source.head.startswith((b"%PDF", b"\x1f\x8b", b"\x89PNG")):
+        raise UserError(f"{source.name} is not text or a workbook; unpack it, or save it as CSV or xlsx")
+    delimiter = max("\t;,|", key=partial(_regularity, source.opening))
+    return [Sheet(source.name, partial(_text_rows, source, delimiter), delimiter)]
+
+
+def _regularity(text: str, delimiter: str) -> int:
+    """How many cells `delimiter` cuts off in the rows of the most usual width. csv.Sniffer trips on title rows."""
+    lines = islice(io.StringIO(text[:30_000], newline=""), 200)
+    widths = Counter(len(row) for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True) if row)
+    return max((count * (width - 1) for width, count in widths.items()), default=0)
+
+
+def _text_rows(source: Source, delimiter: str) -> Rows:
+    # Strict, because a quote that is never closed would otherwise swallow the rows after it.
+    reader = csv.reader(chain.from_iterable(source.lines()), delimiter=delimiter, skipinitialspace=True, strict=True)
+    number = 0
+    try:
+        for number, row in enumerate(reader, 1):
+            yield number, row
+    except csv.Error as error:
+        raise UserError(
+            f"{source.name}, row {number + 1}: a quote is out of place or a cell too long ({error})"
+        ) from None
+
+
+def _workbook(source: Source) -> list[Sheet]:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        if source.head.startswith(b"PK"):
+            with zipfile.ZipFile(source.path) as archive:
+                if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_BYTES:
+                    raise UserError(f"{source.name} unpacks to over {_MAX_UNPACKED_BYTES >> 20} MB; save it as CSV")
+        with source.path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+            names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+            filled = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height]
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise UserError(f"{source.name} cannot be read as a workbook: {error}") from None
+    return [
+        Sheet(
+            f"{source.name}, sheet {names.index(sheet.name) + 1}" if filled[1:] else source.name,
+            partial(_cells, source, sheet),
+        )
+        for sheet in filled
+    ]
+
+
+def _cells(source: Source, sheet: Any) -> Rows:
+    margin = [""] * sheet.start[1]  # calamine gives the empty rows above a table, but not the columns to its left
+    size, height = source.path.stat().st_size, sheet.end[0] + 1
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        source.position = size * number // height
+        yield number, margin + [cell if type(cell) is str else _text(cell) for cell in row]
+
+
+def _text(cell: object) -> Typed:
+    if isinstance(cell, float):
+        return Typed(f"{cell:.15g}")  # all the digits that a spreadsheet keeps
+    if isinstance(cell, datetime) and cell.microsecond in (1000, 999_000):  # a stored fraction of a day, rounded
+        return Typed((cell + timedelta(milliseconds=1)).replace(microsecond=0))
+    return Typed(cell)

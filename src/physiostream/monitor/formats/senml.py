@@ -1,0 +1,89 @@
+"""SenML in JSON (RFC 8428), with UCUM strings for the concentrations that it has no unit for."""
+
+import re
+import reprlib
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from physiostream.monitor.events import Record
+from physiostream.monitor.formats.items import Item, shaped
+from physiostream.monitor.samples import RefusedError
+from physiostream.monitor.signals import SIGNALS
+from physiostream.monitor.times import SECOND
+
+_VERSION = 10
+_FIRST_ABSOLUTE_TIME = 2**28
+_LONGEST_NAME = 1024  # every record repeats the base name, so a huge one would cost its size many times over
+_DEVICE_AND_SIGNAL = re.compile(r"(?:(.*)[:/])?(.*)", re.DOTALL)
+
+
+class _Entry(Struct):
+    bn: str | None = None
+    bt: float | None = None
+    bu: str | None = None
+    bv: float | None = None
+    bver: int = _VERSION
+    n: str | None = None
+    u: str | None = None
+    t: float = 0.0
+    v: float | None = None
+    vs: str | None = None
+    vb: bool | None = None
+    vd: str | None = None
+    s: float | None = None
+
+
+def records(pack: Any, now: int) -> list[Item]:
+    """
+    >>> records([{"bn": "patch7/", "bt": 1798880400, "n": "leptin", "v": 31.2, "u": "ng/mL"}], 0)
+    [{'signal': 'leptin', 'time': 1798880400000.0, 'value': 31.2, 'unit': 'ng/mL', 'device': 'patch7'}]
+    """
+    return [_item(record) for record in resolve(pack, now)]
+
+
+def resolve(pack: Any, now: int) -> Iterator[Record]:
+    """Each record with the base fields applied, and its time in Unix seconds."""
+    entries = shaped(pack, list[_Entry], "a SenML pack")
+    base_name, base_time, base_unit, base_value = "", 0.0, None, 0.0
+    for entry, labels in zip(entries, pack, strict=True):
+        _check(entry, labels)
+        base_name = base_name if entry.bn is None else entry.bn
+        base_time = base_time if entry.bt is None else entry.bt
+        base_unit = base_unit if entry.bu is None else entry.bu
+        base_value = base_value if entry.bv is None else entry.bv
+        if all(field is None for field in (entry.n, entry.v, entry.vs, entry.vb, entry.vd, entry.s)):
+            continue  # it only sets base fields
+        time = base_time + entry.t
+        value = entry.v if entry.v is None or not base_value else float(f"{base_value + entry.v:.12g}")
+        yield {
+            "n": base_name + (entry.n or ""),
+            "t": time if time >= _FIRST_ABSOLUTE_TIME else now / SECOND + time,
+            "u": entry.u or base_unit,
+            "v": entry.vs if value is None else value,
+        }
+
+
+def _check(entry: _Entry, labels: Record) -> None:
+    if entry.bver > _VERSION:
+        raise RefusedError("unsupported", f"SenML version {entry.bver} is newer than {_VERSION}")
+    if entry.bn and len(entry.bn) > _LONGEST_NAME:
+        raise RefusedError("too_large", f"a SenML base name has over {_LONGEST_NAME} characters")
+    for label in labels:
+        if label.endswith("_"):
+            raise RefusedError("unsupported", f"SenML label {reprlib.repr(label)} must be understood, and is not")
+
+
+def _item(resolved: Record) -> Item:
+    parts = _DEVICE_AND_SIGNAL.fullmatch(resolved["n"])
+    assert parts is not None
+    device, signal = parts[1], parts[2].lower()
+    if signal not in SIGNALS:
+        return None
+    if SIGNALS[signal].details is not None:
+        return RefusedError("unsupported", f"a {signal} has several fields, which SenML cannot carry")
+    record = {"signal": signal, "time": resolved["t"] * SECOND, "value": resolved["v"], "unit": resolved["u"]}
+    if resolved["t"] >= 1e11:
+        return RefusedError("bad_time", f"SenML times are in seconds, and {resolved['t']:.0f} is not")
+    return record | {"device": device} if device else record
