@@ -16,7 +16,7 @@ from ipaddress import ip_address
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.mqtt.access import Accounts, Filters
 from physiostream.adapters.mqtt.inbox import Inbox
-from physiostream.adapters.mqtt.peer import CHUNK_BYTES, Hub, Peer, RefusalError
+from physiostream.adapters.mqtt.peer import CHUNK_BYTES, MALFORMED, Hub, Peer, RefusalError
 from physiostream.adapters.mqtt.routing import Message, Router
 from physiostream.adapters.mqtt.settings import OFFLINE, MqttSettings
 from physiostream.adapters.transport import Incoming, Listener
@@ -33,7 +33,7 @@ class EmbeddedBroker:
 
     def __init__(self, settings: MqttSettings, topics: Sequence[str]) -> None:
         self._settings = settings
-        self._inbox = Inbox(lambda messages: self._listener.on_messages(messages))
+        self._inbox = Inbox(lambda messages: self._listener.on_messages(messages), self._hang_up)
         self._router = Router()
         self._hub = Hub(Accounts(settings, topics), Filters(topics), self._inbox, self._router, {})
         self._server: asyncio.Server | None = None
@@ -97,10 +97,13 @@ class EmbeddedBroker:
         deadline = time.monotonic() + STOP_TIMEOUT_S
         while time.monotonic() < deadline and not all(peer.is_idle for peer in self._hub.peers.values()):
             await asyncio.sleep(0.01)
-        for connection in self._connections:
-            connection.cancel()
+        self._hang_up()
         await asyncio.gather(*self._connections, return_exceptions=True)
         await asyncio.sleep(0)  # the sockets close in the loop's next turn
+
+    def _hang_up(self) -> None:
+        for connection in self._connections:
+            connection.cancel()
 
     def _check_exposure(self, host: str) -> None:
         if all(ip_address(address[0]).is_loopback for *_, address in socket.getaddrinfo(host, None)):
@@ -121,12 +124,13 @@ class EmbeddedBroker:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             await Peer(self._hub, reader, writer).serve()
-        except RefusalError as error:
-            if time.monotonic() >= self._quiet_until:
-                self._quiet_until = time.monotonic() + WARNING_INTERVAL_S
-                log.warning("closed the connection from %s: %s", writer.get_extra_info("peername", "?")[0], error)
         except (OSError, EOFError):
             pass  # the client has gone, or has outstayed its keep-alive
+        except (RefusalError, *MALFORMED) as error:
+            cause = error if isinstance(error, RefusalError) else "it sent a packet that is not MQTT 3.1.1"
+            if time.monotonic() >= self._quiet_until:
+                self._quiet_until = time.monotonic() + WARNING_INTERVAL_S
+                log.warning("closed the connection from %s: %s", writer.get_extra_info("peername", "?")[0], cause)
         finally:
             if writer.transport.get_write_buffer_size():
                 writer.transport.abort()  # closing would wait for a client that may never read

@@ -1,10 +1,13 @@
 """Input on its way from a socket to the listener."""
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Callable
 
 from physiostream.adapters.transport import Incoming
+
+log = logging.getLogger(__name__)
 
 BATCH_MESSAGES = 2000
 BATCH_BYTES = 4 * 2**20
@@ -18,12 +21,13 @@ HELD_BYTES = 32 * 2**20
 class Inbox:
     """Hands over what has arrived, in order and in batches."""
 
-    def __init__(self, deliver: Callable[[list[Incoming]], None]) -> None:
+    def __init__(self, deliver: Callable[[list[Incoming]], None], hang_up: Callable[[], None]) -> None:
+        """If `deliver` raises, `hang_up` ends the connections: only then is unacknowledged input sent again."""
         self.paused = False
         self.room = asyncio.Event()
         """Set while the inbox is below its limits. Whoever fills it must heed this."""
         self.room.set()
-        self._deliver = deliver
+        self._deliver, self._hang_up = deliver, hang_up
         self._held: deque[Incoming] = deque()
         self._bytes = 0
         self._due = False
@@ -54,7 +58,11 @@ class Inbox:
     def drain(self) -> None:
         self._due = False
         while self._held and not self.paused:
-            self._deliver(self._batch())
+            try:
+                self._deliver(self._batch())
+            except Exception:
+                log.exception("a batch of messages could not be handled, and was not acknowledged")
+                self._hang_up()
 
     def _batch(self) -> list[Incoming]:
         batch, size = [], 0

@@ -35,7 +35,7 @@ class Link(asyncio.BufferedProtocol):
         self.overflowed = False
         """Input was let go for want of room. The broker sends it again on the next connection."""
         self._endpoint, self._topics, self._inbox = endpoint, topics, inbox
-        self._buffer = memoryview(bytearray(BATCH_BYTES))
+        self._buffer = memoryview(b"")
         self._in_flight: dict[int, OnSent] = {}
         self._backlog: deque[tuple[str, bytes, bool, OnSent]] = deque()
         self._transport: asyncio.Transport | None = None
@@ -82,6 +82,7 @@ class Link(asyncio.BufferedProtocol):
         self._flush()
 
     def abort(self) -> None:
+        self._settle(ConnectionAbortedError("the engine gave up the connection"))
         self.accepted = False
         if self._transport:
             self._transport.abort()
@@ -92,13 +93,19 @@ class Link(asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)  # asyncio has set TCP_NODELAY
+        self._buffer = memoryview(bytearray(BATCH_BYTES))
         self._codec.connect(self._endpoint.host, self._endpoint.port, KEEPALIVE_S)
         self._flush()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        if self._endpoint.tls and not self.accepted:  # TLS 1.3 refuses a client only after the handshake seems done
+            self._settle(UserError(f"{self._endpoint} hung up after the TLS handshake. Check cert_file and key_file"))
+        self._settle(exc or ConnectionResetError())
         self.accepted = False
-        self._settle(exc or ConnectionResetError("it closed the connection"))
         self._inbox.discard(lambda message: message.token is not None)  # the broker will send those again
+        self._buffer = memoryview(b"")  # tokens may keep this object for a while
+        self._in_flight.clear()
+        self._backlog.clear()
         self._closed.set_result(None)
 
     def get_buffer(self, sizehint: int) -> memoryview:

@@ -1,4 +1,4 @@
-"""One client's connection to the embedded broker. amqtt decodes and encodes the packets."""
+"""One client's connection to the embedded broker. amqtt supplies the packets."""
 
 import asyncio
 import re
@@ -36,6 +36,7 @@ CHUNK_BYTES = 2**18
 UNANSWERED = 65_535
 """A client has no more message ids than this."""
 SUBSCRIPTION_REFUSED = 0x80
+ANSWER_HEADERS = {1: PubackPacket.build(1).to_bytes()[:2], 2: PubrecPacket.build(1).to_bytes()[:2]}
 TOPIC = re.compile(r"[^+#\0]+")
 TOPIC_FILTER = re.compile(r"((\+|[^/+#\0]*)/)*(\+|#|[^/+#\0]*)")
 MALFORMED = (AMQTTError, MQTTError, CodecError, NoDataError, ValueError, struct.error)
@@ -97,6 +98,7 @@ class Peer:
         self._will: tuple[Message, bool] | None = None
         self._wanted = asyncio.Event()
         self._known_topics: dict[str, bool] = {}
+        self._replaced = False
 
     async def serve(self) -> None:
         await self._connect()
@@ -114,21 +116,21 @@ class Peer:
 
     async def _header(self) -> Any:
         header = await packet.MQTTFixedHeader.from_stream(self._stream)
-        if header is None or self._writer.is_closing():
+        if header is None:
             raise EOFError
         limit = MAX_PACKET_BYTES if header.packet_type == packet.PUBLISH else MAX_CONTROL_BYTES
         if header.remaining_length > limit:
             raise RefusalError(f"it sent a packet of {header.remaining_length} bytes; the limit is {limit}")
         return header
 
-    async def _decode(self, header: Any) -> Any:
-        body = BufferReader(await self._stream.read(header.remaining_length))
-        if self._writer.is_closing():  # another connection took its session meanwhile
+    async def _body(self, header: Any) -> bytes:
+        body = await self._stream.read(header.remaining_length)
+        if self._replaced:
             raise EOFError
-        try:
-            return await packet_class(header).from_stream(body, header)
-        except MALFORMED:
-            raise RefusalError("it sent a packet that is not MQTT 3.1.1") from None
+        return body
+
+    async def _decode(self, header: Any) -> Any:
+        return await packet_class(header).from_stream(BufferReader(await self._body(header)), header)
 
     async def _connect(self) -> None:
         header = await self._header()
@@ -155,6 +157,7 @@ class Peer:
 
     def _join(self, new: Session) -> None:
         if earlier := self._hub.peers.get(new.key):
+            earlier._replaced = True
             earlier._leave()
             earlier._writer.transport.abort()
         self.session = self._hub.router.join(new)
@@ -204,17 +207,16 @@ class Peer:
             async with asyncio.timeout(self._stream.timeout_s):
                 while not self._hub.inbox.room.is_set():
                     await self._hub.inbox.room.wait()
-        request = await self._decode(header)
-        topic, qos = request.topic_name, request.qos
+        qos, retain = header.flags >> 1 & 3, bool(header.flags & 1)
         if qos > 2 or len(self._answers) >= UNANSWERED:
             raise RefusalError("it sent a PUBLISH that the protocol does not allow")
+        topic, packet_id, payload = _split_publish(await self._body(header), qos)
         is_input, answer = self._is_input(topic), None
         if qos:
-            reply = (PubackPacket if qos == 1 else PubrecPacket).build(request.packet_id)
-            self._answers.append(answer := Answer(reply.to_bytes(), self._wanted.set, ready=not is_input))
+            self._answers.append(answer := Answer(ANSWER_HEADERS[qos] + packet_id, self._wanted.set, not is_input))
             if answer.ready:
                 self._wanted.set()
-        self._accept(Message(topic, request.data, min(qos, 1)), request.retain_flag, answer, is_input)
+        self._accept(Message(topic, payload, min(qos, 1)), retain, answer, is_input)
 
     def _is_input(self, topic: str) -> bool:
         """Refuses a topic that this client may not write. A PUBACK would say that the message was stored."""
@@ -257,6 +259,15 @@ class Peer:
                 await self._writer.drain()
             except OSError:
                 return  # the reading side meets the same error
+
+
+def _split_publish(body: bytes, qos: int) -> tuple[str, bytes, bytes]:
+    """The topic, message id and payload. amqtt would let a topic that is not UTF-8 through under another name."""
+    topic_end = 2 + int.from_bytes(body[:2])
+    id_end = topic_end + 2 if qos else topic_end
+    if id_end > len(body):
+        raise ValueError("the packet is cut short")
+    return body[2:topic_end].decode(), body[topic_end:id_end], body[id_end:]
 
 
 def _fits(pattern: re.Pattern[str], topic: str | None) -> bool:

@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 CONNECT_TIMEOUT_S = 10
 STOP_TIMEOUT_S = 5
+TICK_S = 0.25
 FIRST_RETRY_S = 0.1
 LONGEST_RETRY_S = 5.0
 
@@ -27,7 +28,7 @@ class RemoteBroker:
         self._status_topic = settings.status_topic
         self._client_id = client_id
         self._topics = list(topics)
-        self._inbox = Inbox(lambda messages: self._listener.on_messages(messages))
+        self._inbox = Inbox(lambda messages: self._listener.on_messages(messages), self._hang_up)
         self._link: Link | None = None
         self._task: asyncio.Task[None] | None = None
         self._trouble = ""
@@ -39,8 +40,10 @@ class RemoteBroker:
     async def start(self, listener: Listener) -> None:
         """Make one attempt, which raises if the broker refuses us. A broker that is away is tried until it answers."""
         self._listener = listener
-        await self._connect()
+        connected = await self._connect()
         self._task = asyncio.create_task(self._stay_connected())
+        if connected:
+            listener.on_connect()
 
     def acknowledge(self, messages: Sequence[Incoming]) -> None:
         if self._link:
@@ -71,42 +74,46 @@ class RemoteBroker:
             await link.wait_closed(STOP_TIMEOUT_S)
 
     async def _stay_connected(self) -> None:
-        clock, delay = asyncio.get_running_loop().time, FIRST_RETRY_S
+        loop, delay = asyncio.get_running_loop(), FIRST_RETRY_S
         while True:
             if self._link:
-                since = clock()
+                since = loop.time()
                 await self._watch(self._link)
                 self._link = None
-                if clock() - since > LONGEST_RETRY_S:  # a connection that drops at once is no reason to hurry
+                if loop.time() - since > LONGEST_RETRY_S:  # a connection that drops at once is no reason to hurry
                     delay = FIRST_RETRY_S
             await asyncio.sleep(delay)
             delay = min(2 * delay, LONGEST_RETRY_S)
             try:
-                await self._connect()
+                if await self._connect():
+                    loop.call_soon(self._listener.on_connect)  # a fault there must not end this task
             except UserError as error:
                 self._report(str(error))
 
     async def _watch(self, link: Link) -> None:
-        while not await link.wait_closed(1):
+        while not await link.wait_closed(TICK_S):
             link.keep_alive()
             if link.overflowed and link.accepted and not self._inbox.paused:
                 link.disconnect()
         self._report(f"the connection to {self.endpoint} has ended")
 
-    async def _connect(self) -> None:
+    async def _connect(self) -> bool:
         try:
             await self._subscribe()
         except ssl.SSLCertVerificationError as error:
             raise UserError(f"cannot trust {self.endpoint}: {error.verify_message}. Check ca_file") from None
+        except ConnectionResetError:
+            self._report(f"{self.endpoint} hung up. It may be starting, or the URL may have the wrong scheme or port")
+            return False
         except OSError as error:
             if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
                 raise UserError(f"TLS with {self.endpoint} failed: {error.reason}. Check the certificates") from None
             self._report(f"cannot reach {self.endpoint}: {str(error) or 'no answer'}")
-            return
+            return False
         if self._trouble:
             log.info("connected to %s", self.endpoint)
         self._trouble = ""
-        self._listener.on_connect()
+        return True
 
     async def _subscribe(self) -> None:
         endpoint, loop = self.endpoint, asyncio.get_running_loop()
@@ -118,8 +125,13 @@ class RemoteBroker:
                 await link.subscribed
         except BaseException:
             self._link = None
+            link.subscribed.cancel()
             link.abort()
             raise
+
+    def _hang_up(self) -> None:
+        if self._link:
+            self._link.abort()
 
     def _report(self, trouble: str) -> None:
         if trouble != self._trouble:

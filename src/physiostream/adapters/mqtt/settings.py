@@ -4,10 +4,10 @@ import os
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from pydantic import ConfigDict, Field, SecretStr, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, SecretStr, field_validator, model_validator
 
 from physiostream.adapters.errors import UserError
 from physiostream.monitor.samples import SUBJECT_ID
@@ -16,6 +16,8 @@ from physiostream.monitor.track import Options
 PORTS = {"mqtt": 1883, "mqtts": 8883}
 OFFLINE = b'{"state":"offline"}'
 """What stands on the status topic while the engine is away."""
+
+File = Annotated[Path, AfterValidator(Path.expanduser)]
 
 
 class Account(Options):
@@ -32,9 +34,9 @@ class Account(Options):
 
 
 class ListenTls(Options):
-    cert_file: Path
-    key_file: Path | None = None
-    client_ca_file: Path | None = None
+    cert_file: File
+    key_file: File | None = None
+    client_ca_file: File | None = None
     """A client certificate from this authority signs in as the account that its common name gives."""
 
     def context(self) -> ssl.SSLContext:
@@ -66,10 +68,10 @@ class MqttSettings(Options):
     """An mqtt:// or mqtts:// URL. It may hold a password, so print `endpoint()` and not this."""
     username: str | None = None
     password: SecretStr | None = None
-    ca_file: Path | None = None
+    ca_file: File | None = None
     """The authority behind the broker's certificate, where the system does not know it."""
-    cert_file: Path | None = None
-    key_file: Path | None = None
+    cert_file: File | None = None
+    key_file: File | None = None
 
     listen: str = "127.0.0.1:1883"
     listen_tls: ListenTls | None = None
@@ -96,7 +98,10 @@ class MqttSettings(Options):
         return f"{self.prefix}/status"
 
     def listen_address(self) -> tuple[str, int]:
-        _, host, port = _split(f"mqtt://{self.listen}", f"listen is HOST:PORT, such as 127.0.0.1:1883: {self.listen}")
+        advice = f"the address to listen on is HOST:PORT, such as 127.0.0.1:1883, not {self.listen!r}"
+        url, host, port = _split(f"mqtt://{self.listen}", advice)
+        if not url.port:
+            raise UserError(advice)
         return host, port
 
     def endpoint(self) -> Endpoint:
