@@ -14,10 +14,7 @@ from physiostream.adapters.training.results import deliver
 from physiostream.adapters.training.tap_network import figures, fit, held_out
 from physiostream.estimators.tapping import TapScorer
 
-CREDIT = (
-    "A reconstruction from the 30 taps in Tables 6 and 8 of"
-    " 'ANN and Fuzzy Logic Based Model to Evaluate Huntington Disease Symptoms'"
-)
+CREDIT = "A reconstruction from the 30 taps in Tables 6 and 8 of Lauraitis et al. 2018, doi 10.1155/2018/4581272"
 
 
 def main(data: Path, output: Path) -> None:

@@ -11,7 +11,7 @@ from physiostream.estimators.kernel import Floats, Ints, kernel
 
 TOP_SCORE = 10.0
 _STEP = 0.01
-UNIVERSE = np.arange(round(TOP_SCORE / _STEP) + 1) / round(1 / _STEP)
+_UNIVERSE = np.linspace(0, TOP_SCORE, round(TOP_SCORE / _STEP) + 1)
 STAGES = ("advanced", "late", "average", "early", "healthy")
 
 
@@ -97,8 +97,8 @@ class RuleBase(BaseModel):
         from skfuzzy import trapmf  # slow to import, and only taps need it
 
         return (
-            np.array([trapmf(UNIVERSE, corners) for corners in self.inputs.values()]),
-            np.array([trapmf(UNIVERSE, self.stages[stage]) for stage in STAGES]),
+            np.array([trapmf(_UNIVERSE, corners) for corners in self.inputs.values()]),
+            np.array([trapmf(_UNIVERSE, self.stages[stage]) for stage in STAGES]),
         )
 
 

@@ -4,7 +4,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-Pixels = Annotated[float, Meta(ge=-100_000, le=100_000)]
+FARTHEST, SLOWEST_S = 100_000, 120
+SPARSEST, DENSEST = 50, 1000
+
+Pixels = Annotated[float, Meta(ge=-FARTHEST, le=FARTHEST)]
 
 
 class Tap(Struct, frozen=True, omit_defaults=True):
@@ -13,6 +16,6 @@ class Tap(Struct, frozen=True, omit_defaults=True):
     xt: Pixels
     yt: Pixels
     circles: Literal[2, 3, 5]
-    rt: Annotated[float, Meta(gt=0, le=120)]
-    dpi: Annotated[float, Meta(ge=50, le=1000)] | None = None
+    rt: Annotated[float, Meta(gt=0, le=SLOWEST_S)]
+    dpi: Annotated[float, Meta(ge=SPARSEST, le=DENSEST)] | None = None
     """How many of the coordinates' units make an inch."""
