@@ -16,9 +16,11 @@ import numpy as np
 
 from physiostream.estimators.kernel import Floats, State, kernel
 
-MINUTE_OF_DAY, SPAN, LEVEL, LEVEL_WEIGHT, TRIALS, COUNT, SIZE, BIN_COLUMNS = range(8)
+MINUTE_OF_DAY, SPAN, LEVEL, LEVEL_WEIGHT, TRIALS, COUNT, SIZE, _JUMP, BIN_COLUMNS = range(9)
 """A bin's columns. The paper's bins have 1 for SPAN, LEVEL_WEIGHT and TRIALS; a weight of 0 turns a channel off."""
 PREDICTED, PREDICTED_VARIANCE, FILTERED, FILTERED_VARIANCE, SMOOTHED, SMOOTHED_VARIANCE, _SCORE, _INFORMATION = range(8)
+_WALK, _RHYTHM = 1, 2
+"""What jumps in a bin: the walk, as with a new sensor, or the rhythm, as after a flight or a change of shift."""
 _TERMS = 5  # the walk, then a cosine and a sine for each harmonic
 _DESIGN, _GAIN, _TRACE = 8, 8 + _TERMS, 8 + 2 * _TERMS
 BY_LEVEL, BY_PULSES = range(2)
@@ -27,9 +29,11 @@ BY_LEVEL, BY_PULSES = range(2)
 STEP = 10.0
 """Minutes in one unit of SPAN or TRIALS."""
 _DAY = 1440.0
+_SETTLED = 1e-8
 _WINDOW, _REFIT_BINS, _DAY_SLOTS = 144, 12, 48
 _LONGEST_SPAN = 7 * _DAY / STEP
-_COVERS = 75.0  # minutes that one sample can speak for
+_PULSE_LAG = 25.0  # minutes from an onset to its confirmation
+COVERS = 75.0  # minutes that one sample can speak for
 QUALITIES = ("ok", "warming_up", "sparse", "dropout")
 _OK, _WARMING_UP, _SPARSE, _DROPOUT = range(4)
 
@@ -47,6 +51,7 @@ MODEL = np.dtype(
         ("prior", PARAMETERS),
         *_numbers("guarded gain_precision variance_count"),
         *_numbers("terms rhythm_variance rhythm_drift overtone_share pulse_weight level_minutes bin_minutes margin"),
+        *_numbers("jump_variance jump_log_odds"),
     ]
 )
 BELIEF = np.dtype([("mean", "f8", _TERMS), ("covariance", "f8", (_TERMS, _TERMS))])
@@ -55,7 +60,8 @@ TRACKER = np.dtype(
         ("parameters", PARAMETERS),
         ("oldest", BELIEF),  # before the window's first bin
         ("newest", BELIEF),  # after its last
-        *_numbers("began time closed lag coverage median bins levels"),
+        ("current", BELIEF),  # after the open bin too
+        *_numbers("began time waited closed lag coverage median bins levels"),
         ("open", "f8", BIN_COLUMNS),
         ("day", "f4", _DAY_SLOTS),  # the state at each half hour of the last day
         ("window", "f4", (_WINDOW, BIN_COLUMNS)),
@@ -105,13 +111,16 @@ def _filter(belief: Any, fit: Any, model: Any, lag: float, row: Floats, traces: 
     belief.covariance[0, 0] += fit.process_variance * row[SPAN]
     for i in range(1, terms):
         belief.covariance[i, i] += model.rhythm_drift * row[SPAN] * (1 if i < 3 else model.overtone_share)
+    for i in range(3):
+        if row[_JUMP] == (_RHYTHM if i else _WALK):
+            belief.covariance[i, i] += model.jump_variance
     for update in range(2):
         trace = traces[update]
         if update == BY_LEVEL:
             delay, offset, gain = lag, fit.level_offset, fit.level_gain
             seen, precision = row[LEVEL], row[LEVEL_WEIGHT] / fit.level_variance
         else:
-            delay, offset, gain = 25.0, fit.size_offset, fit.size_gain  # a pulse takes this long to confirm
+            delay, offset, gain = _PULSE_LAG, fit.size_offset, fit.size_gain
             seen, precision = row[SIZE], row[COUNT] / fit.size_variance
         before, doubt = _project(belief, terms, row[MINUTE_OF_DAY] - delay, trace)
         variance = 1 / (1 / doubt + gain**2 * precision)
@@ -131,39 +140,37 @@ def _filter(belief: Any, fit: Any, model: Any, lag: float, row: Floats, traces: 
 
 
 @kernel
-def smooth(belief: Any, fit: Any, model: Any, lag: float, bins: Floats) -> tuple[Floats, float]:
-    """Filter `belief` through `bins`, then smooth backwards. Give the traces, and the walk's summed squared steps.
+def _smooth(belief: Any, fit: Any, model: Any, lag: float, bins: Floats) -> tuple[Floats, Floats]:
+    """Filter `belief` through `bins`, then smooth backwards.
 
+    Beside the traces, give what later bins say of a step into each bin, as a score and an information for each term.
     This is the Rauch-Tung-Striebel smoother in Bryson and Frazier's form, which inverts no matrix.
     """
     terms, traces = int(model.terms), np.zeros((len(bins), 2, _TRACE))
     for k in range(len(bins)):
         _filter(belief, fit, model, lag, bins[k], traces[k])
-    scores, informations = np.zeros((1, _TERMS)), np.zeros((_TERMS + 1, _TERMS))
-    steps = 0.0
+    scores, informations, informed = np.zeros(_TERMS), np.zeros((_TERMS, _TERMS)), np.zeros(_TERMS)
+    steps = np.zeros((len(bins), 2, _TERMS))
     for k in range(len(bins) - 1, -1, -1):
         for update in range(1, -1, -1):
             trace = traces[k, update]
             pull, spread = 0.0, 0.0
             for i in range(terms):
-                informed = 0.0
+                informed[i] = 0
                 for j in range(terms):
-                    informed += informations[i, j] * trace[_GAIN + j]
-                informations[_TERMS, i] = informed
-                pull += trace[_GAIN + i] * scores[0, i]
-                spread += trace[_GAIN + i] * informed
+                    informed[i] += informations[i, j] * trace[_GAIN + j]
+                pull += trace[_GAIN + i] * scores[i]
+                spread += trace[_GAIN + i] * informed[i]
             left, information = trace[FILTERED_VARIANCE] / trace[PREDICTED_VARIANCE], trace[_INFORMATION]
             trace[SMOOTHED] = trace[FILTERED] + left * pull
             trace[SMOOTHED_VARIANCE] = trace[FILTERED_VARIANCE] - left**2 * spread
             for i in range(terms):
-                scores[0, i] += trace[_DESIGN + i] * (trace[_SCORE] - information * pull)
+                scores[i] += trace[_DESIGN + i] * (trace[_SCORE] - information * pull)
                 for j in range(terms):
                     own = trace[_DESIGN + i] * trace[_DESIGN + j] * (1 + information * spread)
-                    shared = trace[_DESIGN + i] * informations[_TERMS, j] + informations[_TERMS, i] * trace[_DESIGN + j]
+                    shared = trace[_DESIGN + i] * informed[j] + informed[i] * trace[_DESIGN + j]
                     informations[i, j] += information * (own - shared)
-        if k > 0:
-            variance = fit.process_variance
-            steps += variance + variance**2 * bins[k, SPAN] * (scores[0, 0] ** 2 - informations[0, 0])
+                steps[k, 0, i], steps[k, 1, i] = scores[i], informations[i, i]
     return traces, steps
 
 
@@ -189,17 +196,19 @@ def _regress(
 
 
 @kernel
-def maximize(fit: Any, model: Any, bins: Floats, traces: Floats, steps: float) -> None:
+def _maximize(fit: Any, model: Any, bins: Floats, traces: Floats, steps: Floats) -> None:
     """The M-step. Unguarded it is the paper's, with β fixed.
 
     Guarded, the level's offset and gain stay put, which pins the state's sign and scale. The other gains cannot go
     negative, and priors keep every variance from collapsing.
     """
     prior, count = model.prior, model.variance_count
-    pulses, levels = 0.0, 0.0
+    pulses, levels, squared_steps, variance = 0.0, 0.0, 0.0, fit.process_variance
     for k in range(len(bins)):
         pulses, levels = pulses + bins[k, COUNT], levels + bins[k, LEVEL_WEIGHT]
-    fit.process_variance = (steps + count * prior.process_variance) / (len(bins) + count)
+        if k > 0:
+            squared_steps += variance + variance**2 * bins[k, SPAN] * (steps[k, 0, 0] ** 2 - steps[k, 1, 0])
+    fit.process_variance = (squared_steps + count * prior.process_variance) / (len(bins) + count)
     if pulses >= 2:
         precision = model.gain_precision * prior.size_variance
         fit.size_offset, fit.size_gain, fit.size_variance = _regress(
@@ -211,13 +220,16 @@ def maximize(fit: Any, model: Any, bins: Floats, traces: Floats, steps: float) -
         )
         if not model.guarded:
             fit.level_offset, fit.level_gain = offset, gain
-    if not model.guarded:
-        return
-    if pulses < 2:
+    if model.guarded and pulses >= 2:
+        _regress_pulses(fit, model, bins, traces)
+    elif model.guarded:
         fit.pulse_gain, fit.size_gain = 0, 0
-        return
-    # One Newton step of a logistic regression on the smoothed state.
-    precision = model.gain_precision / model.pulse_weight
+
+
+@kernel
+def _regress_pulses(fit: Any, model: Any, bins: Floats, traces: Floats) -> None:
+    """One Newton step of a logistic regression on the smoothed state."""
+    prior, precision = model.prior, model.gain_precision / model.pulse_weight
     by_offset, by_gain, oo, og, gg = 0.0, precision * (prior.pulse_gain - fit.pulse_gain), 1.0, 0.0, precision
     for k in range(len(bins)):
         x, variance = traces[k, BY_PULSES, SMOOTHED], traces[k, BY_PULSES, SMOOTHED_VARIANCE]
@@ -231,6 +243,48 @@ def maximize(fit: Any, model: Any, bins: Floats, traces: Floats, steps: float) -
 
 
 @kernel
+def converge(fits: State, models: State, bins: Floats, start: float, most: int) -> tuple[Floats, int]:
+    """Smooth a whole recording, and refit `fits` by EM until they settle or `most` updates are made.
+
+    Give the last pass's traces, and the number of updates.
+    """
+    fit, model, values, updates = fits[0], models[0], fits.view(np.float64), 0
+    change = math.inf
+    while True:
+        belief = np.zeros(1, BELIEF)[0]
+        levels_pin_it = model.guarded and bins[0, LEVEL_WEIGHT] > 0
+        belief.mean[0], belief.covariance[0, 0] = start, 1 if levels_pin_it else fit.process_variance
+        traces, steps = _smooth(belief, fit, model, 0.0, bins)
+        if updates == most or change < _SETTLED:
+            return traces, updates
+        before = values.copy()
+        _maximize(fit, model, bins, traces, steps)
+        change, updates = 0.0, updates + 1
+        for i in range(len(values)):
+            change += abs(values[i] - before[i]) / len(values)
+        if not model.guarded:
+            start = traces[0, BY_PULSES, SMOOTHED]
+
+
+@kernel
+def _mark_jump(tracker: Any, model: Any, steps: Floats) -> bool:
+    """Find the bin where a sudden change would best explain the window, and allow one there if the odds are good."""
+    best, marked = model.jump_log_odds, -1
+    kind = _WALK
+    for k in range(1, len(steps)):
+        log_odds = 0.0
+        for i in range(3):
+            widening = 1 + model.jump_variance * steps[k, 1, i]
+            log_odds = (log_odds if i == 2 else 0) + model.jump_variance * steps[k, 0, i] ** 2 / widening / 2
+            log_odds -= math.log(widening) / 2
+            if i != 1 and log_odds > best and tracker.window[k, _JUMP] == 0:
+                best, marked, kind = log_odds, k, _RHYTHM if i else _WALK
+    if marked >= 0:
+        tracker.window[marked, _JUMP] = kind
+    return marked >= 0
+
+
+@kernel
 def _copy(belief: Any, source: Any) -> None:
     for i in range(_TERMS):
         belief.mean[i] = source.mean[i]
@@ -240,14 +294,19 @@ def _copy(belief: Any, source: Any) -> None:
 
 @kernel
 def _refit(tracker: Any, model: Any, traces: Floats) -> None:
-    """One EM iteration over the window, which also renews the belief and the last day's states. Then slide it."""
+    """EM over the window, which also renews the belief and the last day's states. Then slide the window."""
     bins = np.zeros((int(tracker.bins), BIN_COLUMNS))
-    for k in range(len(bins)):
-        for column in range(BIN_COLUMNS):
-            bins[k, column] = tracker.window[k, column]
-    _copy(tracker.newest, tracker.oldest)
-    smoothed, steps = smooth(tracker.newest, tracker.parameters, model, tracker.lag, bins)
-    maximize(tracker.parameters, model, bins, smoothed, steps)
+    for attempt in range(3):
+        for k in range(len(bins)):
+            for column in range(BIN_COLUMNS):
+                bins[k, column] = tracker.window[k, column]
+        _copy(tracker.newest, tracker.oldest)
+        smoothed, steps = _smooth(tracker.newest, tracker.parameters, model, tracker.lag, bins)
+        if attempt == 0 and model.terms > 1 and _mark_jump(tracker, model, steps):
+            continue
+        _maximize(tracker.parameters, model, bins, smoothed, steps)
+        if len(bins) >= _WINDOW // 2:  # by now one iteration a refit keeps up
+            break
     time = tracker.closed
     for k in range(len(bins) - 1, -1, -1):
         since = max(time - bins[k, SPAN] * STEP, tracker.closed - _DAY)
@@ -267,22 +326,22 @@ def _refit(tracker: Any, model: Any, traces: Floats) -> None:
 def _remember(tracker: Any, since: float, until: float, state: float) -> None:
     """Note the state for the half hours in this span. A gap keeps those of the day before."""
     width = _DAY / _DAY_SLOTS
-    for slot in range(int(max(since, until - _COVERS) // width) + 1, int(until // width) + 1):
+    for slot in range(int(max(since, until - COVERS) // width) + 1, int(until // width) + 1):
         tracker.day[slot % _DAY_SLOTS] = state
 
 
 @kernel
-def _median(day: Any, otherwise: float) -> float:
-    ordered, count = np.zeros((1, _DAY_SLOTS)), 0
+def _median(day: Any) -> float:
+    ordered, count = np.zeros(_DAY_SLOTS), 0
     for slot in range(_DAY_SLOTS):
         if not math.isnan(day[slot]):
             place = count
-            while place > 0 and ordered[0, place - 1] > day[slot]:
-                ordered[0, place] = ordered[0, place - 1]
+            while place > 0 and ordered[place - 1] > day[slot]:
+                ordered[place] = ordered[place - 1]
                 place -= 1
-            ordered[0, place] = day[slot]
+            ordered[place] = day[slot]
             count += 1
-    return float(ordered[0, (count - 1) // 2] + ordered[0, count // 2]) / 2 if count else otherwise
+    return float(ordered[(count - 1) // 2] + ordered[count // 2]) / 2 if count else math.nan
 
 
 @kernel
@@ -294,69 +353,87 @@ def _begin(tracker: Any, model: Any, now: float, level: float) -> None:
     for i in range(1, int(model.terms)):
         tracker.oldest.covariance[i, i] = model.rhythm_variance * (1 if i < 3 else model.overtone_share)
     _copy(tracker.newest, tracker.oldest)
-    for slot in range(_DAY_SLOTS):
-        tracker.day[slot] = math.nan
-    tracker.began, tracker.time, tracker.closed, tracker.median = now, now, now - STEP, 0
+    tracker.began, tracker.time, tracker.closed = now, now, now - STEP
 
 
 @kernel
-def track(state: State, models: State, minutes: Floats, evidence: Floats) -> Floats:
-    """A row for each sample: a free column, quality, the index, the state, its 95% interval, and the median."""
+def _gather(tracker: Any, model: Any, now: float, news: Any, trace: Floats) -> None:
+    """Add a sample's evidence to the open bin."""
+    waited, row = now - tracker.time, tracker.open
+    if waited > _DAY or tracker.bins + tracker.levels == 0:
+        tracker.median = math.nan
+        for slot in range(_DAY_SLOTS):
+            tracker.day[slot] = math.nan
+    if waited > COVERS or tracker.levels == 0:
+        tracker.levels = 0
+        for column in range(BIN_COLUMNS):
+            row[column] = 0
+    tracker.time, tracker.lag, tracker.levels = now, news.lag, tracker.levels + 1
+    tracker.coverage = tracker.coverage * math.exp(-waited / _DAY) + min(waited, COVERS) / _DAY
+    level, fit = news.level, tracker.parameters
+    if model.terms > 1:  # no spike may pull harder than four standard deviations
+        mean, variance = _project(tracker.newest, int(model.terms), (now - news.lag) % _DAY, trace)
+        reach = 4 * math.sqrt(variance + fit.level_variance + fit.process_variance * waited / STEP)
+        level = min(max(level, fit.level_offset + mean - reach), fit.level_offset + mean + reach)
+    row[MINUTE_OF_DAY], row[SPAN] = now % _DAY, min((now - tracker.closed) / STEP, _LONGEST_SPAN)
+    row[LEVEL] += (level - row[LEVEL]) / tracker.levels
+    # Plasma remembers a pulse for hours, so close samples are not independent evidence.
+    row[LEVEL_WEIGHT] = min(row[SPAN] * STEP, COVERS) / model.level_minutes
+    row[TRIALS] += news.watched / STEP
+    if news.count > 0:
+        row[COUNT] += news.count
+        row[SIZE] += (news.log_size - news.count * row[SIZE]) / row[COUNT]
+
+
+@kernel
+def _close(tracker: Any, model: Any, traces: Floats) -> None:
+    """Move the open bin into the window."""
+    _remember(tracker, tracker.closed, tracker.time, traces[BY_PULSES, FILTERED])
+    _copy(tracker.newest, tracker.current)
+    for column in range(BIN_COLUMNS):
+        tracker.window[int(tracker.bins), column] = tracker.open[column]
+    tracker.bins, tracker.levels, tracker.closed = tracker.bins + 1, 0, tracker.time
+    if tracker.bins % _REFIT_BINS == 0:
+        _refit(tracker, model, traces)
+        _copy(tracker.current, tracker.newest)
+    tracker.median = _median(tracker.day)
+
+
+@kernel
+def track(state: State, models: State, minutes: Floats, evidence: State) -> Floats:
+    """A row for each sample: a free column, quality, the index, the state, its 95% interval, and its median.
+
+    States are given with the level's offset, so each is the logarithm of the level that it would sustain.
+    """
     tracker, model = state[0].tracker, models[0]
-    rows, traces = np.zeros((len(minutes), 7)), np.zeros((2, _TRACE))
-    belief, open_bin = np.zeros(1, BELIEF)[0], np.zeros(BIN_COLUMNS)
+    fit = tracker.parameters
+    rows, traces, row = np.zeros((len(minutes), 7)), np.zeros((2, _TRACE)), np.zeros(BIN_COLUMNS)
     for sample in range(len(minutes)):
-        now, level = minutes[sample], evidence[sample, 0]
-        measured = not math.isnan(level)
-        if tracker.parameters.level_variance == 0:
-            if not measured:
-                rows[sample, 1] = _DROPOUT
-                for column in range(2, 7):
-                    rows[sample, column] = math.nan
-                continue
-            _begin(tracker, model, now, level)
-        waited, gathered = now - tracker.time, tracker.open
-        if measured:
-            tracker.time, tracker.lag = now, evidence[sample, 4]
-            tracker.coverage = tracker.coverage * math.exp(-waited / _DAY) + min(waited, _COVERS) / _DAY
-            if waited > _COVERS:
-                for column in range(BIN_COLUMNS):
-                    gathered[column] = 0
-                tracker.levels = 0
-            tracker.levels += 1
-            gathered[LEVEL] += level
-            gathered[LEVEL_WEIGHT] += max(waited, 4.5) / model.level_minutes
-            gathered[TRIALS] += evidence[sample, 1] / STEP
-            gathered[COUNT] += evidence[sample, 2]
-            gathered[SIZE] += evidence[sample, 3]
-        open_bin[MINUTE_OF_DAY], open_bin[SPAN] = now % _DAY, min((now - tracker.closed) / STEP, _LONGEST_SPAN)
-        open_bin[LEVEL] = gathered[LEVEL] / max(tracker.levels, 1.0)
-        open_bin[LEVEL_WEIGHT] = min(gathered[LEVEL_WEIGHT], 1.0)
-        open_bin[TRIALS], open_bin[COUNT] = gathered[TRIALS], gathered[COUNT]
-        open_bin[SIZE] = gathered[SIZE] / max(gathered[COUNT], 1e-9)
-        _copy(belief, tracker.newest)
-        _filter(belief, tracker.parameters, model, tracker.lag, open_bin, traces)
-        if measured and now - tracker.closed > model.bin_minutes - 1:
-            _copy(tracker.newest, belief)
-            _remember(tracker, tracker.closed, now, traces[BY_PULSES, FILTERED])
+        now, news = minutes[sample], evidence[sample]
+        if not math.isnan(news.level):
+            if fit.level_variance == 0:
+                _begin(tracker, model, now, news.level)
+            tracker.waited = now - tracker.time
+            _gather(tracker, model, now, news, traces[0])
             for column in range(BIN_COLUMNS):
-                tracker.window[int(tracker.bins), column], gathered[column] = open_bin[column], 0
-            tracker.bins, tracker.levels, tracker.closed = tracker.bins + 1, 0, now
-            if tracker.bins % _REFIT_BINS == 0:
-                for _ in range(3 if tracker.bins < 60 else 1):
-                    _refit(tracker, model, traces)
-                _copy(belief, tracker.newest)
-            tracker.median = _median(tracker.day, traces[BY_PULSES, FILTERED])
-        mean, variance = _project(belief, int(model.terms), now % _DAY, traces[0])
-        index = 0.5 * math.erfc((tracker.median - mean) / math.sqrt(2 * (variance + model.margin**2)))
-        quality = _OK
-        if evidence[sample, 5]:
+                row[column] = tracker.open[column]
+            _copy(tracker.current, tracker.newest)
+            _filter(tracker.current, fit, model, tracker.lag, row, traces)
+            if now - tracker.closed > model.bin_minutes - 1:
+                _close(tracker, model, traces)
+        mean, variance = _project(tracker.current, int(model.terms), now % _DAY, traces[0])
+        median = mean if math.isnan(tracker.median) else tracker.median
+        index = math.erfc((median - mean) / math.sqrt(2 * (variance + model.margin**2))) / 2
+        if news.dropout:
             quality = _DROPOUT
-        elif tracker.coverage < 0.5 and waited > _COVERS:
-            quality, index = _SPARSE, math.nan
-        elif tracker.coverage < 0.5 or now - tracker.began < _DAY:
-            quality = _WARMING_UP
-        reach = 1.96 * math.sqrt(variance)
-        rows[sample, 1], rows[sample, 2], rows[sample, 3] = quality, index, mean
-        rows[sample, 4], rows[sample, 5], rows[sample, 6] = mean - reach, mean + reach, tracker.median
+        elif tracker.coverage < 0.5 and tracker.waited > COVERS:
+            quality = _SPARSE
+        else:
+            quality = _WARMING_UP if tracker.coverage < 0.5 or now - tracker.began < _DAY else _OK
+        rows[sample, 1] = quality
+        state_now, reach = fit.level_offset + mean, 1.96 * math.sqrt(variance)
+        for column, cell in enumerate(
+            (index, state_now, state_now - reach, state_now + reach, fit.level_offset + median)
+        ):
+            rows[sample, 2 + column] = cell if quality <= _WARMING_UP else math.nan
     return rows

@@ -40,9 +40,10 @@ class Hormone:
         prior["process_variance"] = (self.wander**2 + (0 if rhythm else 8 * self.rhythm**2)) / steps_a_day
         model["guarded"], model["gain_precision"], model["variance_count"] = 1, 0.35**-2, 8
         model["terms"], model["bin_minutes"], model["pulse_weight"] = (5, 30, 2) if rhythm else (1, drive.STEP, 1)
-        model["rhythm_variance"], model["overtone_share"] = self.rhythm**2 / 2, 0.04
+        model["rhythm_variance"], model["overtone_share"] = self.rhythm**2 / 2, 0.025
         model["rhythm_drift"] = (0.15 * self.rhythm) ** 2 / steps_a_day
         model["level_minutes"], model["margin"] = 150, 0.05
+        model["jump_variance"], model["jump_log_odds"] = 1.5 * self.rhythm**2, 8
         return model
 
 

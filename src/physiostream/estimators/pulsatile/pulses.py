@@ -26,16 +26,18 @@ _ONSETS = 3
 """Hypotheses 0 to 2 put a pulse in a third of the newest interval. Then come a huge one, and ever older ones."""
 _HUGE, _OLDER, _HYPOTHESES = _ONSETS, _ONSETS + 1, _ONSETS + 4
 
-SHORTEST_STEP = 4.5
-"""Samples that come faster are averaged."""
+_SHORTEST_STEP = 4.5
 LONGEST_STEP = 35.0
 """A longer interval may hold several pulses, so none is sought in it."""
 _DEADLINE = 30.0
 _SPIKE_CHANCE = 0.003
+_SPIKES_IN_A_ROW = 3  # more are no spikes: the sensor has a new calibration
+_PULSING = 3.0  # log odds, against no pulses at all
 _HUGE_SHARE = 0.02
 _NEGLIGIBLE = 1e-4
+_LEAST_NOISE = 0.015
 _LONGEST_DROPOUT = 360.0
-_MEMORY = 2 * 1440.0
+_TURN = 2 * math.pi / 1440
 _SLOWEST, _FASTEST = math.log(2) / 300, math.log(2) / 12
 
 KINETICS = np.dtype([(name, "f8") for name in ("infusion", "clearance", "pulse_rate", "scale_minutes", "trough")])
@@ -49,60 +51,76 @@ _HYPOTHESIS = np.dtype(
     ],
     align=True,
 )
-_RUNNING = ("noise", "noise_count", "rate", "rate_minutes", "size", "size_square", "size_count")
+_RUNNING = ("noise", "noise_count", "rate", "rate_minutes", "size", "size_square", "size_count", "log_odds")
 _LATEST = ("time", "level", "scale", "clearance", "basal", "spikes", "dropout_since", "carry", "undecided")
 DETECTOR = np.dtype(
     [
-        *((name, "f8") for name in (*_RUNNING, *_LATEST, "pooled", "pooled_value", "pooled_time")),
+        *((name, "f8") for name in (*_RUNNING, *_LATEST, "stepped", "gathered", "gathered_value", "gathered_time")),
+        ("curve", [(name, "f8") for name in ("level", "slope", "variance", "covariance", "slope_variance", "noise")]),
         ("starts", "f8", _PENDING),
         ("hypotheses", _HYPOTHESIS, _HYPOTHESES),
     ]
 )
 
-LEVEL, WATCHED, COUNT, LOG_SIZE, LAG, DROPOUT, _EVIDENCE = range(7)
-"""Columns of evidence, a row for each sample: the log level without noise (NaN if there is no news), the minutes just
-searched for pulses, how many they hold, the sum of their log sizes, and how far plasma lags a daily rhythm."""
+_EVIDENCE = np.dtype(
+    [
+        ("dropout", "f8"),
+        ("level", "f8"),  # its logarithm, without noise; NaN if the sample brought no news
+        ("lag", "f8"),  # of plasma, behind a daily rhythm in secretion
+        ("watched", "f8"),  # the minutes that were just searched for pulses
+        ("count", "f8"),  # the pulses expected in them
+        ("log_size", "f8"),  # summed over those pulses
+    ]
+)
 
 
 @kernel
-def detect(state: State, kinetics: State, minutes: Floats, values: Floats) -> tuple[Floats, Floats]:
+def detect(state: State, kinetics: State, minutes: Floats, values: Floats) -> tuple[State, Floats]:
     """Give each sample's evidence, and a row for each pulse: the sample that confirmed it, its onset, its size."""
     detector, hormone = state[0].detector, kinetics[0]
-    evidence = np.zeros((len(minutes), _EVIDENCE))
+    evidence = np.zeros(len(minutes), _EVIDENCE)
     pulses, found = np.zeros((len(minutes) + _PENDING, 3)), 0
     scratch = np.zeros(_HYPOTHESES + 2, _HYPOTHESIS)
     for sample in range(len(minutes)):
-        now, value = minutes[sample], values[sample]
-        evidence[sample, LEVEL] = math.nan
-        if _is_dropout(detector, hormone, now, value):
-            evidence[sample, DROPOUT] = 1
+        news = evidence[sample]
+        news.level, news.dropout = math.nan, _is_dropout(detector, hormone, minutes[sample], values[sample])
+        if news.dropout or not _gather(detector, minutes[sample], values[sample]):
             continue
-        detector.pooled += 1
-        detector.pooled_value += (value - detector.pooled_value) / detector.pooled
-        detector.pooled_time += (now - detector.pooled_time) / detector.pooled
-        if detector.scale > 0 and detector.pooled_time - detector.time < SHORTEST_STEP:
-            continue
-        now, value, step = detector.pooled_time, detector.pooled_value, detector.pooled_time - detector.time
-        detector.pooled = 0
-        unbroken = detector.scale > 0 and step <= LONGEST_STEP and detector.spikes < 3
+        now, value = detector.gathered_time, detector.gathered_value
+        step = now - detector.time
+        unbroken = detector.scale > 0 and step <= LONGEST_STEP and detector.spikes < _SPIKES_IN_A_ROW
         if unbroken:
-            _advance(detector, hormone, scratch, step, value)
+            _test_against_noise(detector, step, value, _advance(detector, hormone, scratch, step, value))
             detector.time = now
         # An interval is decided at the last sample within the deadline, but never on one sample alone.
-        while detector.undecided > (1 if unbroken else 0):
+        while detector.undecided > unbroken:
             oldest = int(detector.undecided) - 1
             if unbroken and now + step - detector.starts[oldest] <= _DEADLINE and oldest < _PENDING - 1:
                 break
-            if _decide(detector, oldest, evidence[sample], pulses[found]):
+            _learn(detector, oldest, news)
+            if _decide(detector, oldest, pulses[found]):
                 pulses[found, 0] = sample
                 found += 1
         if not unbroken:
             _restart(detector, hormone, now, value)
         detector.scale += (detector.level - detector.scale) * (1 - math.exp(-min(step, 60) / hormone.scale_minutes))
-        turn = 2 * math.pi / 1440
-        evidence[sample, LEVEL] = math.log(detector.level)
-        evidence[sample, LAG] = math.atan(turn / detector.clearance) / turn + 1 / hormone.infusion
+        # Only the decay of pulses reveals clearance.
+        clearance = detector.clearance if detector.log_odds > _PULSING else hormone.clearance
+        news.level, news.lag = math.log(detector.level), math.atan(_TURN / clearance) / _TURN + 1 / hormone.infusion
     return evidence, pulses[:found]
+
+
+@kernel
+def _gather(detector: Any, now: float, value: float) -> bool:
+    """Average samples that come fast, and say whether a step is due."""
+    waited = now - detector.stepped
+    detector.gathered = detector.gathered + 1 if waited <= LONGEST_STEP else 1
+    detector.gathered_value += (value - detector.gathered_value) / detector.gathered
+    detector.gathered_time += (now - detector.gathered_time) / detector.gathered
+    if detector.scale > 0 and waited < _SHORTEST_STEP:
+        return False
+    detector.gathered, detector.stepped = 0, now
+    return True
 
 
 @kernel
@@ -121,13 +139,13 @@ def _restart(detector: Any, hormone: Any, now: float, value: float) -> None:
     """Take the level from this sample alone, and keep what is known of the person unless their scale has changed."""
     fresh = detector.hypotheses[_HYPOTHESES - 1]
     if detector.scale == 0:
-        detector.noise, detector.noise_count = 0.06**2, 10
+        detector.noise, detector.curve.noise, detector.noise_count = 0.06**2, 0.06**2, 10
         detector.rate, detector.rate_minutes = hormone.pulse_rate, 240
         detector.size = 0.6 * hormone.clearance / hormone.pulse_rate
         detector.size_square, detector.size_count = 1.5 * detector.size**2, 3
         detector.clearance = hormone.clearance
         fresh.covariance[_CLEARANCE, _CLEARANCE] = (0.5 * hormone.clearance) ** 2
-    if detector.scale == 0 or detector.spikes >= 3:
+    if detector.scale == 0 or detector.spikes >= _SPIKES_IN_A_ROW:
         detector.scale, detector.basal = value, 0.25 * value * detector.clearance
     doubt = max(fresh.covariance[_CLEARANCE, _CLEARANCE], (0.1 * detector.clearance) ** 2)
     for hypothesis in detector.hypotheses:
@@ -145,17 +163,19 @@ def _restart(detector: Any, hormone: Any, now: float, value: float) -> None:
     fresh.covariance[_BASAL, _BASAL] = (0.3 * detector.scale * detector.clearance) ** 2
     fresh.covariance[_CLEARANCE, _CLEARANCE] = doubt
     fresh.weight, fresh.since_pulse = 1, 0.5 / hormone.pulse_rate
+    curve = detector.curve
+    curve.level, curve.slope = math.log(value), 0
+    curve.variance, curve.covariance, curve.slope_variance = curve.noise, 0, 1e-6
     detector.time, detector.level, detector.spikes, detector.carry = now, value, 0, 0
 
 
 @kernel
-def _advance(detector: Any, hormone: Any, scratch: Any, step: float, value: float) -> None:
-    """Branch every hypothesis on what happened in this step, weigh the branches by `value`, and merge them."""
+def _advance(detector: Any, hormone: Any, scratch: Any, step: float, value: float) -> float:
+    """Branch each hypothesis on what happened in this step, weigh and merge the branches, and give the likelihood."""
     before, branch = scratch[_HYPOTHESES], scratch[_HYPOTHESES + 1]
     noise = detector.noise * (value**2 + (0.1 * detector.scale) ** 2)
     size = detector.size * detector.scale
     size_variance = max(detector.size_square - detector.size**2, (0.3 * detector.size) ** 2) * detector.scale**2
-    spike = _SPIKE_CHANCE / (3 * max(value, 0.3 * detector.scale))
     for slot in range(_HYPOTHESES):
         scratch[slot].weight = 0
     total, spiked, residual = 0.0, 0.0, 0.0
@@ -165,8 +185,8 @@ def _advance(detector: Any, hormone: Any, scratch: Any, step: float, value: floa
         scratch[_HYPOTHESES] = detector.hypotheses[slot]
         _predict(before, hormone.infusion, step, detector.scale)
         # Pulses are spaced more evenly than chance would have them.
-        ripeness = ((before.since_pulse - step / 2) * max(detector.rate, hormone.pulse_rate) / 0.6) ** 3
-        chance = 1 - math.exp(-detector.rate * step * (0.05 + 1.9 * ripeness / (1 + ripeness)))
+        ripeness = ((before.since_pulse - step / 2) * max(detector.rate, hormone.pulse_rate) / 0.7) ** 4
+        chance = 1 - math.exp(-detector.rate * step * (0.04 + 2.5 * ripeness / (1 + ripeness)))
         aged = scratch[min(max(slot + 1, _OLDER), _HYPOTHESES - 1)]
         for kind in range(-1, _HUGE + 1):
             scratch[_HYPOTHESES + 1] = before
@@ -186,7 +206,7 @@ def _advance(detector: Any, hormone: Any, scratch: Any, step: float, value: floa
                 if age < _HYPOTHESES - _HUGE:
                     branch.pending[age, _SIZE] = branch.pending[age, _CHANCE] * branch.mean[_LAST_SIZE]
                 _merge(aged if kind < 0 else scratch[kind], branch)
-        before.weight *= spike
+        before.weight *= _spike_density(detector, value)
         total += before.weight
         spiked += before.weight
         _merge(aged, before)
@@ -202,11 +222,41 @@ def _advance(detector: Any, hormone: Any, scratch: Any, step: float, value: floa
     detector.spikes = detector.spikes + 1 if spiked > total / 2 else 0
     detector.noise_count = min(detector.noise_count + 0.3, 100)
     change = (residual / noise - (total - spiked)) / total / detector.noise_count
-    detector.noise = min(max(detector.noise * (1 + change), 0.015**2), 0.25**2)
+    detector.noise = min(max(detector.noise * (1 + change), _LEAST_NOISE**2), 0.25**2)
     for age in range(_PENDING - 1, 0, -1):
         detector.starts[age] = detector.starts[age - 1]
     detector.starts[0] = detector.time
     detector.undecided += 1
+    return total
+
+
+@kernel
+def _test_against_noise(detector: Any, step: float, value: float, likelihood: float) -> None:
+    """Keep the log odds that this person pulses at all, against a rival: a smooth curve seen through noise.
+
+    Many tiny pulses can mimic noise, and would otherwise teach the detector to expect more of them.
+    """
+    curve = detector.curve
+    curve.level += curve.slope * step
+    curve.variance += step * (2 * curve.covariance + step * curve.slope_variance + 0.002**2)
+    curve.covariance += step * curve.slope_variance
+    curve.slope_variance += step * 1e-8
+    error, variance = math.log(value) - curve.level, curve.variance + curve.noise
+    plain = math.exp(-0.5 * error**2 / variance) / math.sqrt(2 * math.pi * variance) / value
+    rival = plain + _spike_density(detector, value)
+    precision = plain / rival / variance
+    curve.level += curve.variance * precision * error
+    curve.slope += curve.covariance * precision * error
+    curve.slope_variance -= curve.covariance**2 * precision
+    curve.covariance *= 1 - curve.variance * precision
+    curve.variance *= 1 - curve.variance * precision
+    curve.noise = max(curve.noise * (1 + (min(error**2 / variance, 9.0) - 1) / detector.noise_count), _LEAST_NOISE**2)
+    detector.log_odds = min(max(detector.log_odds + math.log(likelihood / rival) - 0.005, -8.0), 25.0)
+
+
+@kernel
+def _spike_density(detector: Any, value: float) -> float:
+    return float(_SPIKE_CHANCE / (3 * max(value, 0.3 * detector.scale)))
 
 
 @kernel
@@ -239,9 +289,9 @@ def _predict(hypothesis: Any, infusion: float, step: float, scale: float) -> Non
         for i in range(_STATES):
             for j in range(i):
                 covariance[i, j], covariance[j, i] = covariance[j, i], covariance[i, j]
-    covariance[_BASAL, _BASAL] += (0.25 * scale * clearance) ** 2 * step / 1440
-    covariance[_CLEARANCE, _CLEARANCE] += (0.1 * clearance) ** 2 * step / 1440
-    covariance[_LEVEL, _LEVEL] += (0.005 * level) ** 2 * step
+    covariance[_BASAL, _BASAL] += ((0.1 * scale * clearance) ** 2 + (0.4 * mean[_BASAL]) ** 2) * step / 1440
+    covariance[_CLEARANCE, _CLEARANCE] += (0.05 * clearance) ** 2 * step / 1440
+    covariance[_LEVEL, _LEVEL] += (0.003 * level) ** 2 * step
     hypothesis.since_pulse += step
     for age in range(_PENDING - 1, -1, -1):
         for part in range(3):
@@ -317,25 +367,37 @@ def _believed(detector: Any, age: int, part: int) -> float:
 
 
 @kernel
-def _decide(detector: Any, age: int, evidence: Floats, pulse: Floats) -> bool:
-    """Close the oldest pending interval, learn from it, and say whether it held a pulse."""
-    start = detector.starts[age]
-    minutes = (detector.starts[age - 1] if age else detector.time) - start
-    chance, size = _believed(detector, age, _CHANCE), _believed(detector, age, _SIZE)
-    detector.undecided -= 1
-    detector.rate_minutes = min(detector.rate_minutes + minutes / 2, _MEMORY / 2)
+def _length(detector: Any, age: int) -> float:
+    return float((detector.starts[age - 1] if age else detector.time) - detector.starts[age])
+
+
+@kernel
+def _learn(detector: Any, age: int, news: Any) -> None:
+    """Move the pulse rate and size towards what this interval held. The counts grow slowly, to forget a bad start."""
+    minutes, chance, size = _length(detector, age), _believed(detector, age, _CHANCE), _believed(detector, age, _SIZE)
+    detector.rate_minutes = min(detector.rate_minutes + minutes / 2, 1440)
     detector.rate = max(detector.rate + (chance - detector.rate * minutes) / detector.rate_minutes, 1 / 1440)
-    evidence[WATCHED] += minutes
+    pulsing = detector.log_odds > _PULSING
+    news.watched += pulsing * minutes
     if chance > 0.01 and size > 0:
         relative = size / chance / detector.scale
         detector.size_count = min(detector.size_count + chance / 2, 40)
         detector.size += (relative - detector.size) * chance / detector.size_count
         detector.size = max(detector.size, 3 * math.sqrt(detector.noise))
         detector.size_square += (relative**2 + 2 * detector.noise - detector.size_square) * chance / detector.size_count
-        evidence[COUNT] += chance
-        evidence[LOG_SIZE] += chance * math.log(size / chance)
+        news.count += pulsing * chance
+        news.log_size += pulsing * chance * math.log(size / chance)
 
-    # An onset near a sample splits its chance between intervals. The likeliest of them takes it all.
+
+@kernel
+def _decide(detector: Any, age: int, pulse: Floats) -> bool:
+    """Close the oldest pending interval, and say whether it held a pulse.
+
+    An onset near a sample splits its chance between intervals. The likeliest of them takes it all.
+    """
+    detector.undecided -= 1
+    start, minutes = detector.starts[age], _length(detector, age)
+    chance, size = _believed(detector, age, _CHANCE), _believed(detector, age, _SIZE)
     onset, later, rival = _believed(detector, age, _ONSET), 0.0, 0.0
     for newer in range(age - 1, -1, -1):
         offset = detector.starts[newer] - start
@@ -348,9 +410,9 @@ def _decide(detector: Any, age: int, evidence: Floats, pulse: Floats) -> bool:
         later += used * share
         rival = max(rival, used * share)
     own = chance + detector.carry
-    if own + later < 0.5 or own < rival or chance < 0.05 or size <= 0:
+    if own + later < 0.45 or own < rival or chance < 0.05 or size <= 0:
         detector.carry = own * math.exp(-minutes / 20) if own > 0 or minutes < 7 else 0
         return False
     pulse[1], pulse[2] = start + onset / (chance + later), size / (chance + later)
     detector.carry = -later
-    return True
+    return bool(detector.log_odds > _PULSING)

@@ -41,7 +41,7 @@ class Settings(Options):
 
 
 class PulsatileTrack(Track):
-    version = 1
+    version = 2
 
     def __init__(self, signal: str, settings: Settings) -> None:
         hormone = settings.hormone(signal)
@@ -62,7 +62,7 @@ class PulsatileTrack(Track):
         if not len(found):
             return rows, self._no_pulses
         pulses = [
-            (rows[int(sample), 0], rows[int(sample), 1] == 1, round(onset * 60) * SECOND, rows[int(sample), 0], size)
+            (rows[int(sample), 0], rows[int(sample), 1] != 0, round(onset * 60) * SECOND, rows[int(sample), 0], size)
             for sample, onset, size in found.tolist()
         ]
         return rows, np.array(pulses, np.float64)
