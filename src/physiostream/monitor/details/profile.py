@@ -19,6 +19,8 @@ class Profile(Struct, frozen=True, omit_defaults=True):
     sex: Literal["female", "male"] | None = None
     birth_year: Annotated[int, Meta(ge=1890, le=2100)] | None = None
     timezone: Annotated[str, Meta(max_length=64)] | None = None
+    asian: bool | None = None
+    """GLIM has lower BMI limits for Asian people."""
 
     def __post_init__(self) -> None:
         if self.timezone is not None:
