@@ -68,9 +68,12 @@ def trimmed(row: Row) -> Row:
     return [cell if type(cell) is Typed else cell.strip() for cell in row]
 
 
+def is_blank(row: Row) -> bool:
+    return not any(row) or row[0].startswith("```")  # the fence of a table that was pasted from Markdown
+
+
 def is_total(row: Row) -> bool:
-    """A line that sums up the table. It has gaps, where a subject who is called "Total" has none."""
-    return "" in row and any(_TOTAL.fullmatch(cell) for cell in row)
+    return _TOTAL.fullmatch(next(filter(None, row), "")) is not None
 
 
 def sheets(source: Source) -> list[Sheet]:
@@ -106,30 +109,41 @@ def _workbook(source: Source) -> list[Sheet]:
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
+        merges = b"opendocument" not in source.head[:100]  # calamine cannot list them in an .ods
         if source.head.startswith(b"PK"):
             with zipfile.ZipFile(source.path) as archive:
                 if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_BYTES:
                     raise UserError(f"{source.name} unpacks to over {_MAX_UNPACKED_BYTES >> 20} MB; save it as CSV")
         with source.path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-            filled = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height]
+            loaded = [book.get_sheet_by_name(name, load_merged_cells=merges) for name in names]
     except (CalamineError, zipfile.BadZipFile) as error:
         raise UserError(f"{source.name} cannot be read as a workbook: {error}") from None
-    return [
+    filled = {number: sheet for number, sheet in enumerate(loaded, 1) if sheet.height}
+    return [  # by number, because a sheet may bear a person's name
         Sheet(
-            f"{source.name}, sheet {names.index(sheet.name) + 1}" if filled[1:] else source.name,
-            partial(_cells, source, sheet),
+            f"{source.name}, sheet {number}" if len(filled) > 1 else source.name, partial(_cells, source, sheet, merges)
         )
-        for sheet in filled
+        for number, sheet in filled.items()
     ]
 
 
-def _cells(source: Source, sheet: Any) -> Rows:
+def _cells(source: Source, sheet: Any, merges: bool) -> Rows:
     margin = [""] * sheet.start[1]  # calamine gives the empty rows above a table, but not the columns to its left
     size, height = source.path.stat().st_size, sheet.end[0] + 1
-    for number, row in enumerate(sheet.iter_rows(), 1):
-        source.position = size * number // height
-        yield number, margin + [cell if type(cell) is str else _text(cell) for cell in row]
+    # A cell merged down over several rows, such as a subject's id, belongs to each of them.
+    merged_until = {start: end[0] for start, end in (sheet.merged_cell_ranges if merges else ()) if end[0] > start[0]}
+    merged_columns = {column for _, column in merged_until}
+    carried: dict[int, tuple[int, str]] = {}
+    for index, cells in enumerate(sheet.iter_rows(preserve_errors=True)):
+        source.position = size * index // height
+        row = margin + [cell if type(cell) is str else _text(cell) for cell in cells]
+        for column in merged_columns:
+            if (index, column) in merged_until and column < len(row):
+                carried[column] = merged_until[index, column], row[column]
+            elif column in carried and index <= carried[column][0]:
+                row[column] = carried[column][1]
+        yield index + 1, row
 
 
 def _text(cell: object) -> Typed:
@@ -137,4 +151,4 @@ def _text(cell: object) -> Typed:
         return Typed(f"{cell:.15g}")  # all the digits that a spreadsheet keeps
     if isinstance(cell, datetime) and cell.microsecond in (1000, 999_000):  # a stored fraction of a day, rounded
         return Typed((cell + timedelta(milliseconds=1)).replace(microsecond=0))
-    return Typed(cell)
+    return Typed(getattr(cell, "value", cell))  # an error cell has its text there

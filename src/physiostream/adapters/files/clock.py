@@ -86,8 +86,8 @@ class Clock:
         for written in self._times():
             if type(written.text) is Typed and dates.looks_like_date(written.text):
                 converted_days.add(int(written.text[8:10]))
-            elif written.text[:6] != previous and (pair := dates.day_and_month(written.text)):
-                previous = written.text[:6]
+            elif written.text[:12] != previous and (pair := dates.day_and_month(written.text)):
+                previous = written.text[:12]
                 if min(pair) <= 12 < max(pair) <= 31:
                     proofs.setdefault("dmy" if pair[0] > 12 else "mdy", written.row)
                 fits_both = fits_both or (max(pair) <= 12 and pair[0] != pair[1])

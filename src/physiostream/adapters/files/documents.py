@@ -1,5 +1,6 @@
 """From JSON files to samples: our own records, Nightscout entries, SenML, FHIR and Open mHealth."""
 
+import re
 import time
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -69,6 +70,8 @@ class _Documents:
                     yield from self._read(number, document)
                 except RefusedError as refusal:
                     yield Reject(None, refusal.reason, str(refusal), self._where(number))
+                except RecursionError:
+                    yield Reject(None, "malformed", "the JSON is nested too deeply", self._where(number))
 
     def _read(self, number: int, document: Any) -> Iterator[Sample | Reject]:
         if isinstance(document, list):
@@ -76,7 +79,7 @@ class _Documents:
                 yield from self._read(number, item)
         elif not isinstance(document, dict) or "signal" in document:
             yield self._sample(number, document)
-        elif "resourceType" in document:
+        elif "resourceType" in document or "valueQuantity" in document:
             yield from self._standard(number, fhir.owned(document))
         elif is_nightscout(document):
             record = nightscout_entry(document)
@@ -98,10 +101,7 @@ class _Documents:
         with self.source.text() as file:
             text = file.read()
         try:
-            try:
-                packs = [_decode(text)]
-            except (ValueError, RecursionError):
-                packs = [_parse(line) for line in text.splitlines() if line.strip()]
+            packs = map(_parse, re.split(r"(?<=\])[ \t]*[\r\n]+(?=\[)", text))
             items = [item for pack in packs for item in senml.records(pack, round(time.time() * SECOND))]
         except RefusedError as refusal:
             yield Reject(None, refusal.reason, str(refusal), self.source.name)

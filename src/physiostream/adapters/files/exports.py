@@ -4,6 +4,7 @@ import re
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
+from itertools import product
 from typing import Any
 
 from msgspec.structs import replace
@@ -20,6 +21,8 @@ _UNITS = {"mg/dL": re.compile("mgdl|мгдл|毫克分升"), "mmol/L": re.compil
 _RATE = re.compile("(?:mgdl|mmoll|мгдл|ммольл)(?:min|мин|分)")
 _TIME_PATTERN = re.compile(r"\w{4}-\w\w-\w\w ?T ?\w\w:\w\w")
 _CALIBRATION = re.compile("[ck]alibr|etalonn|taratura|калибр")
+_LIBRE_MODEL = re.compile("freestyle|libre", re.IGNORECASE)
+_KETONES = re.compile("[kc]h?eto|кето")
 _BEYOND_RANGE = {
     "Low": "low lo niedrig bas basse faible bajo baja basso baixo laag lag lav matala niski nizka nizky низкии 低",
     "High": "high hi hoch haut haute eleve elevee alto alta hoog hog høj høy korkea wysoki vysoka vysoky высокии 高",
@@ -93,21 +96,21 @@ class Clarity(_Export):
 
 
 def _libreview(header: Row, body: list[Row], units: dict[int, str], dated: list[int]) -> Layout | None:
-    """It has a one-digit record type beside the time, and a column for each source of glucose."""
-    branded = any(cell.lower().startswith(("freestyle", "libre")) for row in body[:20] for cell in row)
-    time = dated.index(max(dated)) if any(dated) else None
-    for kind in range(1, len(header) - 1):
-        digits = sum(_record_type(row[kind]) is not None for row in body)
-        if digits < 0.8 * len(body) or kind in units:
+    """Its columns start: model, serial number, time, a one-digit record type, and a glucose column for each type."""
+    for step, kind in product((1, -1), range(1, len(header) - 1)):  # a step of -1 is a table laid out right to left
+        time, serial, model = kind - step, kind - 2 * step, kind - 3 * step
+        if kind + step not in units or kind in units or dated[time] < max(dated):
             continue
-        for step in (1, -1):
-            beside = kind + step in units and (time is None or time == kind - step)
-            shaped = branded or (len(units) > 2 and len(header) > 12 and not any(map(names.measure, header)))
-            if beside and (shaped or names.squashed(header[kind]) == "recordtype"):
-                layout = LibreView(header, body, kind - step, kind, dict(sorted(units.items())[::step]))
-                if branded and 0 <= kind - 2 * step < len(header):
-                    layout.columns["device"] = kind - 2 * step
-                return layout
+        if sum(_record_type(row[kind]) is not None for row in body) < 0.8 * len(body):
+            continue
+        has_model = 0 <= model < len(header) and any(_LIBRE_MODEL.match(row[model]) for row in body)
+        one_value_a_row = all(sum(bool(row[column]) for column in units) <= 1 for row in body)
+        has_its_width = len(header) > 12 and len(units) > 2 and kind + 2 * step in units
+        if has_model or names.squashed(header[kind]) == "recordtype" or (has_its_width and one_value_a_row):
+            layout = LibreView(header, body, time, kind, dict(sorted(units.items())[::step]))
+            if has_model:
+                layout.columns["device"] = serial
+            return layout
     return None
 
 
@@ -116,25 +119,24 @@ def _record_type(cell: str) -> int | None:
 
 
 class LibreView(_Export):
-    _SENSOR, _STRIP, _KETONE = (0, 1), 2, 3
+    _STRIP, _KETONE = 2, 3  # record types; 0 is the sensor's history, and 1 a scan
 
     def __init__(self, header: Row, body: list[Row], time: int, kind: int, units: dict[int, str]) -> None:
         super().__init__(header, body, time, kind, units)
+        self._ketone_columns = {column for column in units if _KETONES.search(names.squashed(header[column]))}
         self._first_values: dict[Hashable, array[float]] = defaultdict(lambda: array("d", bytes(8 * DAY // MINUTE)))
         self._further_values: dict[Hashable, list[float]] = defaultdict(list)
 
     def find(self, row: Row) -> Iterator[Found]:
         kind = _record_type(self.cell(row, "signal"))
         column = next((column for column in self.units if row[column]), None)
-        if kind == self._KETONE or (
-            column is not None and re.search("[kc]h?eto|кето", names.squashed(self.header[column]))
-        ):
+        if column is None or (kind is None and not readings(row[column])):  # a title row has a name in that column
+            yield "rows with no glucose value, such as notes, food and insulin"
+        elif kind == self._KETONE or column in self._ketone_columns:
             yield "ketone readings"
-        elif column is not None:
+        else:
             device = anonymous("libre", self.cell(row, "device")) + ("-strip" if kind == self._STRIP else "")
             yield column, _glucose(row[column], self.units[column], device)
-        else:
-            yield "rows with no glucose value, such as notes, food and insulin"
 
     def finish(self, sample: Sample) -> Sample:
         """Times are whole minutes, so a scan may share one with another reading. Both are kept, as two devices'."""
@@ -154,7 +156,8 @@ class LibreView(_Export):
 def nightscout_entry(entry: Record) -> Record | str:
     """The record in an entry, or what is skipped."""
     sgv = _unwrapped(entry.get("sgv"))
-    if entry.get("type", "sgv") != "sgv" or entry.get("isValid") is False:
+    kind = str(entry.get("type")).lower()
+    if kind in ("mbg", "cal") or (kind != "sgv" and "sgv" not in entry) or entry.get("isValid") is False:
         return "entries that are not sensor glucose"
     unit = "mg/dL"  # whatever the site displays
     if isinstance(sgv, int | float):
@@ -200,5 +203,5 @@ class Nightscout(Layout):
 
     def find(self, row: Row) -> Iterator[Found]:
         entry = {key: cell for key, cell in zip(self.keys, row, strict=False) if cell}
-        record = nightscout_entry(entry) if "sgv" in entry else "entries that are not sensor glucose"
+        record = nightscout_entry(entry)
         yield record if isinstance(record, str) else (self.keys.index("sgv"), record)

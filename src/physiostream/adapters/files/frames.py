@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from physiostream.adapters.errors import UserError
-from physiostream.adapters.files.cells import MISSING, TITLE_ROWS, Row, Sheet, is_total, sheets, trimmed
+from physiostream.adapters.files.cells import MISSING, TITLE_ROWS, Row, Sheet, is_blank, is_total, sheets, trimmed
 from physiostream.adapters.files.dates import looks_like_date
 from physiostream.adapters.files.numbers import AmbiguousError, Numbers, readings
 from physiostream.adapters.files.source import opened
@@ -36,8 +36,23 @@ def read_table(path: Path | str) -> "pd.DataFrame":
     names = {column: "_".join(name.lower().split()) for column, name in enumerate(header) if name}
     if twice := [name for name, count in Counter(names.values()).items() if count > 1]:
         raise UserError(f"{sheet.where(top)}: two columns are named {twice[0]!r}")
-    numbers = Numbers(lambda: (row[column] for row in rows.values() for column in names), sheet.delimiter)
-    columns = {name: _column(sheet, header, rows, column, numbers) for column, name in names.items()}
+    numeric = [column for column in names if _is_numeric([row[column] for row in rows.values()])]
+    if rows and _holds_units([rows[min(rows)][column] for column in numeric]):
+        log.info("%s: left out, as a row of units", sheet.where(min(rows)))
+        del rows[min(rows)]
+    numbers = Numbers(lambda: (row[column] for row in rows.values() for column in numeric), sheet.delimiter)
+
+    def read(number: int, column: int) -> Any:
+        cell = rows[number][column]
+        try:
+            value = numbers.read(cell) if column in numeric else None
+        except AmbiguousError as error:
+            raise UserError(f"{sheet.where(number, column, header)}: {error}") from None
+        if value is None:
+            return math.nan if cell.lower() in MISSING else str(cell)
+        return int(value) if value.is_integer() and abs(value) < 2**53 and cell[-2:] != ".0" else value
+
+    columns = {name: [read(number, column) for number in rows] for column, name in names.items()}
     return pd.DataFrame(columns, index=pd.Index(list(rows), name="row", dtype="int64"))
 
 
@@ -63,24 +78,23 @@ def _body(sheet: Sheet, top: int, header: Row) -> dict[int, Row]:
             raise UserError(
                 f"{sheet.where(number)}: the row has more cells than the header; does a value hold a comma?"
             )
-        if any(row) and row != header:
+        if not is_blank(row) and row != header:
             rows[number] = row
-    if rows and is_total(rows[last := max(rows)][:width]):
+    if rows and is_total(rows[last := max(rows)]):
         log.info("%s: left out, as a row of totals", sheet.where(last))
         del rows[last]
     return rows
 
 
-def _column(sheet: Sheet, header: Row, rows: dict[int, Row], column: int, numbers: Numbers) -> list[Any]:
-    texts: list[Any] = [math.nan if row[column].lower() in MISSING else str(row[column]) for row in rows.values()]
-    if any(_CODE.fullmatch(row[column]) for row in rows.values()):
-        return texts
-    values = []
-    for (number, row), text in zip(rows.items(), texts, strict=True):
-        try:
-            value = numbers.read(row[column])
-        except AmbiguousError as error:
-            raise UserError(f"{sheet.where(number, column, header)}: {error}") from None
-        values.append(text if value is None else int(value) if row[column].lstrip("-").isdigit() else value)
-    words = sum(isinstance(value, str) for value in values)
-    return texts if 2 * words > sum(isinstance(text, str) for text in texts) else values
+def _holds_units(cells: list[str]) -> bool:
+    return (
+        any(cell.lower() not in MISSING for cell in cells)
+        and not any(re.match(r"[-+<>≤≥.]* ?\d", c) for c in cells)
+        and len(cells) > 1
+    )
+
+
+def _is_numeric(cells: list[str]) -> bool:
+    filled = [cell for cell in cells if cell.lower() not in MISSING]
+    some = filled[:: len(filled) // 200 + 1]
+    return 2 * sum(bool(readings(cell)) for cell in some) >= len(some) and not any(map(_CODE.fullmatch, filled))

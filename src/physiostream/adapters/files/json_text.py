@@ -25,7 +25,7 @@ def is_json(source: Source) -> bool:
 
 def has_one_value_a_line(source: Source) -> bool:
     """One of the first lines is a whole object, at the margin. So a broken first line is only one bad record."""
-    lines = [line for line in source.opening.split("\n", 20)[:20] if line.strip()]
+    lines = [line for line in re.split(r"[\r\n]+", source.opening, maxsplit=20)[:20] if line.strip()]
     if not lines or lines[0].lstrip().startswith("["):
         return False
     for index, line in enumerate(lines):

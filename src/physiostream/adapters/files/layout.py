@@ -44,6 +44,10 @@ class Layout(ABC):
     def finish(self, sample: Sample) -> Sample:
         return sample
 
+    def column_of(self, field: str) -> int | None:
+        """Where a field of a structured signal is."""
+        return None
+
     def unused(self) -> list[str]:
         """The names of the columns that the user may have expected us to read."""
         return []

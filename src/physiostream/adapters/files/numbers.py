@@ -85,7 +85,7 @@ class Numbers:
         return marks, hundreds
 
     def _usual_mark(self, text: str) -> str | None:
-        """With no other evidence, the delimiter's own mark stands, unless 950 sits beside 1.050."""
+        """The delimiter's own mark stands against a stray other one, and alone unless 950 sits beside 1.050."""
         marks, hundreds = self._survey
         usual = "," if self._delimiter == ";" else "."
-        return usual if usual in text and not marks and (self._delimiter == "," or not hundreds) else None
+        return usual if usual in text and (usual in marks or self._delimiter == "," or not hundreds) else None

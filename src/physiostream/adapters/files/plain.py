@@ -1,7 +1,7 @@
 """People's own tables: long, with a signal in each row, or wide, with a column for each signal."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -18,6 +18,9 @@ from physiostream.monitor.signals import SIGNALS
 
 _BIRTH = re.compile("birth|dob|born|geb|naiss|nacim|nasc")
 _SAMPLING = re.compile("collect|sampl|draw|measur|taken|display")
+_MIDNIGHT = re.compile(r"[T ](0?0:00(:00)?|12:00(:00)? AM)$")
+_PERSON_ID = re.compile("id|(subject|participant|patient|person|study|record|volunteer)(id|no|nr|number|code)")
+_NAME = re.compile("(subject|participant|patient|user|first|last|full|sur)?name|mrn|nom|nombre|paciente|teilnehmer")
 _VALUE_AND_UNIT = re.compile(r"(.{0,30}\d) ?([^\W\d].{0,20})")
 _YES_NO = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -50,6 +53,7 @@ class Plain(Layout):
         super().__init__(header, body)
         self.keys = [names.squashed(name) for name in header]
         self._find_time(body)
+        self._find_signal(body)
         self._find_subject(body)
         if any(self.cell(row, "action") not in ("", "correct", "retract") for row in body):
             del self.columns["action"]  # the user's own column of that name
@@ -76,7 +80,7 @@ class Plain(Layout):
         day, clock = self.cell(row, "date"), self.cell(row, "time")
         if not day or (clock and not dates.CLOCK.fullmatch(clock)):
             return clock
-        return f"{day.removesuffix(' 00:00:00')} {clock}" if clock else day
+        return f"{_MIDNIGHT.sub('', day)} {clock}" if clock else day
 
     def find(self, row: Row) -> Iterator[Found]:
         shared = {role: cell for role in ("device", "action") if (cell := self.cell(row, role))}
@@ -85,6 +89,7 @@ class Plain(Layout):
         seen = set()
         for column, (signal, unit) in self.measures.items():
             if row[column].lower() in MISSING:
+                yield from ["cells marked as missing"] if row[column] else []
                 continue
             if signal in seen:
                 yield f"values in a second {signal} column"
@@ -96,6 +101,9 @@ class Plain(Layout):
             if fields := self._details(signal, row):
                 yield min(self.fields[signal]), {"signal": signal, **fields, **shared}
 
+    def column_of(self, field: str) -> int | None:
+        return self.keys.index(key) if (key := names.squashed(field)) in self.keys else None
+
     def unused(self) -> list[str]:
         used = {*self.columns.values(), *self.numeric, *(unit for _, unit in self.measures.values())}
         return [name for column, name in enumerate(self.header) if name and column not in used]
@@ -105,7 +113,7 @@ class Plain(Layout):
         measure = names.measure(name)
         unit = self.cell(row, "unit") or (measure and measure.unit) or names.remark(self.header[column])
         if self.keys[self.columns["signal"]] != "signal" and name and (measure is None or unit == "%"):
-            return "results of other tests"  # a lab's report; under our own column name, it is a misspelling
+            return repr(name[:40])  # a lab's other tests; under our own column name, it is a misspelling
         signal = measure.signal if measure else name
         record = {"signal": signal, **shared, **_more(self.cell(row, "more"))}
         if measure and SIGNALS[signal].details:
@@ -123,36 +131,50 @@ class Plain(Layout):
         return bool(required) and required <= set(self.keys)
 
     def _find_subject(self, body: list[Row]) -> None:
-        if "subject" not in self.columns and "id" in self.keys:
-            ids = [row[self.keys.index("id")] for row in body]
-            if len(set(ids)) < len(ids) or not all(map(str.isdigit, ids)):  # else it may only count the rows
-                self.columns["subject"] = self.keys.index("id")
+        """Without a subject column every row goes to --subject, so look hard for signs of several people."""
+        for column, key in enumerate(self.keys):
+            if "subject" in self.columns or column in self.columns.values():
+                continue
+            cells = [row[column] for row in body if row[column]]
+            repeats = 0 < len(set(cells)) <= 0.75 * len(cells)  # ids that never repeat may only count the rows
+            if _PERSON_ID.fullmatch(key) and repeats:
+                self.columns["subject"] = column
+        for column, key in enumerate(self.keys):
+            is_name = "subject" not in self.columns and column not in self.columns.values() and _NAME.fullmatch(key)
+            if is_name and len({row[column] for row in body} - {""}) > 1:
+                raise NoLayoutError(f'column {column + 1} tells several people apart; add their ids as "subject"')
+
+    def _find_signal(self, body: list[Row]) -> None:
+        if "value" in self.columns and "signal" not in self.columns:
+            counts = [sum(bool(names.measure(row[column])) for row in body[:100]) for column in range(len(self.keys))]
+            if any(counts):
+                self.columns["signal"] = counts.index(max(counts))
 
     def _find_time(self, body: list[Row]) -> None:
-        def mostly(column: int, test: Any) -> bool:
-            cells = [row[column] for row in body[:50] if row[column]]
-            return 2 * sum(bool(test(cell)) for cell in cells) > len(cells)
-
-        everything = range(len(self.header))
+        """Leave a "time" column of moments, or a "date" column and perhaps a "time" column of times of day."""
+        cells = [[row[column] for row in body[:100] if row[column]] for column in range(len(self.header))]
+        if "date" in self.columns and "time" in self.columns and not cells[self.columns["time"]]:
+            del self.columns["time"]
         time = self.columns.get("time")
-        if time is not None and not mostly(time, dates.CLOCK.fullmatch):
-            if "date" in self.columns and not mostly(time, dates.looks_like_date) and mostly(time, _is_small_number):
-                raise NoLayoutError(f"column {time + 1} holds numbers, and not times of day such as 09:30")
-            self.columns.pop("date", None)
+        if time is not None and not _mostly(cells[time], dates.CLOCK.fullmatch):
+            if self.columns.pop("date", None) is not None and not _mostly(cells[time], _is_moment):
+                raise NoLayoutError(f"column {time + 1} does not hold times of day such as 09:30")
             return
         if "date" not in self.columns:
-            dated = [c for c in everything if mostly(c, dates.looks_like_date) and not _BIRTH.search(self.keys[c])]
+            dated = [c for c, some in enumerate(cells) if _mostly(some, dates.looks_like_date)]
+            named = [c for c, key in enumerate(self.keys) if "date" in key or "time" in key]
+            dated = dated or [c for c in named if not body or _mostly(cells[c], _is_moment)]
+            dated = [column for column in dated if not _BIRTH.search(self.keys[column])]
             dated = [column for column in dated if _SAMPLING.search(self.keys[column])] or dated
             if len(dated) != 1:
                 which = "several columns hold dates" if dated else "no column holds dates"
                 raise NoLayoutError(f'{which}; name the one with each sample\'s date and time "time"')
             self.columns["date"] = dated[0]
-        if time is None:
-            clocks = [c for c in everything if mostly(c, lambda cell: ":" in cell and dates.CLOCK.fullmatch(cell))]
+        if time is None and not any(":" in _MIDNIGHT.sub("", cell) for cell in cells[self.columns["date"]]):
+            clocks = [c for c, some in enumerate(cells) if _mostly(some, _is_clock)]
             if len(clocks) > 1:
                 raise NoLayoutError('several columns hold times of day; name the one for the samples "time"')
-            if clocks and not mostly(self.columns["date"], lambda cell: ":" in cell.removesuffix(" 00:00:00")):
-                self.columns["time"] = clocks[0]
+            self.columns.update(("time", column) for column in clocks)
 
     def _find_measures(self, body: list[Row]) -> dict[int, tuple[str, str | int | None]]:
         """Each signal's column, with its unit or the column that holds it."""
@@ -180,8 +202,16 @@ class Plain(Layout):
                 raise NoLayoutError('the values have no unit; add a column named "unit"')
 
 
-def _is_small_number(cell: str) -> bool:
-    return any(number < 10_000 for number in readings(cell).values())
+def _mostly(cells: list[str], test: Callable[[str], object]) -> bool:
+    return 2 * sum(bool(test(cell)) for cell in cells) > len(cells)
+
+
+def _is_clock(cell: str) -> bool:
+    return ":" in cell and dates.CLOCK.fullmatch(cell) is not None
+
+
+def _is_moment(cell: str) -> bool:
+    return dates.looks_like_date(cell) or any(number > 10_000 for number in readings(cell).values())
 
 
 def _quantity(signal: str, value: str, unit: str | None) -> Record:

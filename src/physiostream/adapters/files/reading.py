@@ -61,7 +61,9 @@ def _batches(paths: list[Path], options: ReadOptions, on_progress: Progress | No
                     on_progress(done + min(source.position, size), total)
                 yield batch
         done += size
-        skipped = "; ".join(f"{kind}: {count}" for kind, count in source.skipped.items())
+        skipped = "; ".join(f"{kind}: {count}" for kind, count in source.skipped.most_common(20))
+        if len(source.skipped) > 20:
+            skipped += f"; {source.skipped.total()} in all"
         if not found:
             empty.append(f"{source.name} holds no samples that we use" + (f" (skipped {skipped})" if skipped else ""))
         elif skipped:

@@ -30,7 +30,7 @@ class ReadOptions:
 
 class NoSubjectError(UserError):
     def __init__(self, name: str) -> None:
-        super().__init__(f"{name} names no subject id; give --subject ID")
+        super().__init__(f'{name} names no subject id; give --subject ID, or add a "subject" to each sample')
 
 
 @dataclass
@@ -47,8 +47,8 @@ class Source:
     def head(self) -> bytes:
         with self.path.open("rb") as file:
             head = file.read(_SNIFFED_BYTES)
-            while head and head[-1] >= 0x80 and (more := file.read(4)):  # do not stop inside a character
-                head += more + file.read(4 * (len(head) // 4096))
+            while _SNIFFED_BYTES <= len(head) < 2 * _SNIFFED_BYTES and head[-1] >= 0x80 and (more := file.read(4)):
+                head += more  # do not stop inside a character
         return head
 
     @property
@@ -59,8 +59,9 @@ class Source:
     def encoding(self) -> str:
         from charset_normalizer import from_bytes
 
-        match = from_bytes(self.head, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False).best()
-        return "utf_8_sig" if match is None or match.encoding == "utf_8" else match.encoding
+        matches = from_bytes(self.head, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
+        fitting = [match.encoding for match in matches] or ["utf_8"]
+        return "utf_8_sig" if "utf_8" in fitting else fitting[0]
 
     @property
     def opening(self) -> str:

@@ -9,11 +9,11 @@ from operator import itemgetter
 
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.files import dates, names
-from physiostream.adapters.files.cells import TITLE_ROWS, Row, Sheet, is_total, sheets, trimmed
+from physiostream.adapters.files.cells import TITLE_ROWS, Row, Sheet, is_blank, is_total, sheets, trimmed
 from physiostream.adapters.files.clock import Clock, Written
 from physiostream.adapters.files.exports import Nightscout, export_layout
 from physiostream.adapters.files.layout import Layout, unescaped
-from physiostream.adapters.files.numbers import AmbiguousError, Numbers
+from physiostream.adapters.files.numbers import AmbiguousError, Numbers, readings
 from physiostream.adapters.files.plain import NoLayoutError, Plain, familiarity
 from physiostream.adapters.files.source import NoSubjectError, ReadOptions, Source
 from physiostream.monitor.events import Record, Reject
@@ -75,10 +75,14 @@ def _recognise(sheet: Sheet) -> tuple[int, int, Layout]:
 
 
 def _with_units(header: Row, below: Row) -> Row | None:
-    """The header joined with the row below it, if that row holds units."""
-    joined = [f"{name} ({unit.strip('()[]')})" if unit else name for name, unit in zip(header, below, strict=True)]
-    has_units = any(a != b and (found := names.measure(b)) and found.unit for a, b in zip(header, joined, strict=True))
-    return joined if has_units and not any(map(dates.looks_like_date, below)) else None
+    """The header joined with the row below it, if that row holds units and no data."""
+    measures = [names.measure(name) if unit else None for name, unit in zip(header, below, strict=True)]
+    if not any(measures) or any(readings(cell) or dates.looks_like_date(cell) for cell in below):
+        return None
+    return [
+        f"{name} ({unit.strip('()[]')})" if measure and measure.unit is None else name
+        for name, unit, measure in zip(header, below, measures, strict=True)
+    ]
 
 
 class _Table:
@@ -137,7 +141,7 @@ class _Table:
 
     def _read(self, number: int, cells: Row) -> Iterator[Sample | Reject]:
         row = self._padded(cells)
-        if not any(row) or (is_total(row) and not dates.looks_like_date(self.layout.time(row))):
+        if is_blank(row) or (is_total(row) and not re.search(r"\d", self.layout.time(row))):
             return
         if row == self.layout.header:
             if self.layout.joins:
@@ -173,6 +177,8 @@ class _Table:
         except RefusedError as refusal:
             role = _ROLE_AT_FAULT.get(refusal.reason, "")
             at = self.time_column if "time" in refusal.reason else self.layout.columns.get(role, column)
+            if field := re.search(r"`(?:\$\.)?(\w+)[^`]*`$", str(refusal)):
+                at = self.layout.column_of(field[1]) or at
             return self._reject(subject, refusal, number, at)
 
     def _read_numbers(self, record: Record) -> None:

@@ -133,6 +133,8 @@ class _Bundle:
                 self._add(head, entry)
 
     def owned(self) -> Iterator[Owned]:
+        if not self.observations:
+            yield None, None
         for found in self.observations:
             if isinstance(found, RefusedError):
                 yield None, found

@@ -15,8 +15,10 @@ from physiostream.monitor.times import SECOND
 
 _VERSION = 10
 _FIRST_ABSOLUTE_TIME = 2**28
+_LATEST_SECONDS = 1e11  # past this, the engine would take it for milliseconds
 _LONGEST_NAME = 1024  # every record repeats the base name, so a huge one would cost its size many times over
 _DEVICE_AND_SIGNAL = re.compile(r"(?:(.*)[:/])?(.*)", re.DOTALL)
+_SEGMENT = re.compile(r"[a-z0-9._-]*")
 
 
 class _Entry(Struct):
@@ -28,7 +30,7 @@ class _Entry(Struct):
     n: str | None = None
     u: str | None = None
     t: float = 0.0
-    v: float | None = None
+    v: float | str | None = None
     vs: str | None = None
     vb: bool | None = None
     vd: str | None = None
@@ -38,7 +40,7 @@ class _Entry(Struct):
 def records(pack: Any, now: int) -> list[Item]:
     """
     >>> records([{"bn": "patch7/", "bt": 1798880400, "n": "leptin", "v": 31.2, "u": "ng/mL"}], 0)
-    [{'signal': 'leptin', 'time': 1798880400000.0, 'value': 31.2, 'unit': 'ng/mL', 'device': 'patch7'}]
+    [{'signal': 'leptin', 'time': 1798880400.0, 'value': 31.2, 'unit': 'ng/mL', 'device': 'patch7'}]
     """
     return [_item(record) for record in resolve(pack, now)]
 
@@ -56,7 +58,9 @@ def resolve(pack: Any, now: int) -> Iterator[Record]:
         if all(field is None for field in (entry.n, entry.v, entry.vs, entry.vb, entry.vd, entry.s)):
             continue  # it only sets base fields
         time = base_time + entry.t
-        value = entry.v if entry.v is None or not base_value else float(f"{base_value + entry.v:.12g}")
+        value = entry.v
+        if base_value and value is not None:
+            value = float(f"{base_value + value:.12g}") if isinstance(value, float) else None
         yield {
             "n": base_name + (entry.n or ""),
             "t": time if time >= _FIRST_ABSOLUTE_TIME else now / SECOND + time,
@@ -79,11 +83,13 @@ def _item(resolved: Record) -> Item:
     parts = _DEVICE_AND_SIGNAL.fullmatch(resolved["n"])
     assert parts is not None
     device, signal = parts[1], parts[2].lower()
+    if not _SEGMENT.fullmatch(signal) or not resolved["n"]:
+        return RefusedError("bad_field", f"{reprlib.repr(resolved['n'])} is not a SenML name")
     if signal not in SIGNALS:
         return None
     if SIGNALS[signal].details is not None:
         return RefusedError("unsupported", f"a {signal} has several fields, which SenML cannot carry")
-    record = {"signal": signal, "time": resolved["t"] * SECOND, "value": resolved["v"], "unit": resolved["u"]}
-    if resolved["t"] >= 1e11:
-        return RefusedError("bad_time", f"SenML times are in seconds, and {resolved['t']:.0f} is not")
+    if resolved["t"] >= _LATEST_SECONDS:
+        return RefusedError("bad_time", f"SenML times are in seconds, and {resolved['t']:.14g} is not")
+    record = {"signal": signal, "time": resolved["t"], "value": resolved["v"], "unit": resolved["u"]}
     return record | {"device": device} if device else record
