@@ -2,7 +2,7 @@
 
 This is the only module that touches paho's private names. paho still frames, encodes and decodes every packet, and
 keeps the connection alive. Left out is what it builds around each message for threads and for MQTT 5 (a lock, a
-condition, a reason code, properties), which costs several times as much as the protocol itself.
+condition, a reason code, properties), with which a publish costs about four times as much.
 """
 
 from collections.abc import Callable
