@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 from file_support import as_csv, saved
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from support import shared_data
 
@@ -20,7 +20,8 @@ def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
 
 
 def test_a_stray_word_stays_for_the_caller_to_name(tmp_path):
-    assert read_table(saved(tmp_path, "a,b\n1,2\n3,about 4\n5,6.5")).b.to_dict() == {2: 2, 3: "about 4", 4: 6.5}
+    table = read_table(saved(tmp_path, "a;b\n1;2\n3;about 4\n5;6,5"))
+    assert table.b.to_dict() == {2: "2", 3: "about 4", 4: "6.5"}
 
 
 @pytest.mark.parametrize(
@@ -33,6 +34,7 @@ def test_faults_are_named(tmp_path, text, cause):
 
 
 @given(st.lists(st.integers(-(10**9), 10**9), min_size=1, max_size=9), st.sampled_from([".,", ",.", ", ", ".'"]))
+@example([10**8, 10**8], ".,")
 def test_numbers_read_back_in_any_locale(tmp_path_factory, hundredths, marks):
     local = str.maketrans(".,", marks)
     rows = [["name", "value"], *(["x", f"{number / 100:,.2f}".translate(local)] for number in hundredths)]

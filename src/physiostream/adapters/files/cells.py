@@ -85,11 +85,15 @@ def sheets(source: Source) -> list[Sheet]:
     return [Sheet(source.name, partial(_text_rows, source, delimiter), delimiter)]
 
 
-def _regularity(text: str, delimiter: str) -> int:
-    """How many cells `delimiter` cuts off in the rows of the most usual width. csv.Sniffer trips on title rows."""
+def _regularity(text: str, delimiter: str) -> tuple[bool, int]:
+    """Whether `delimiter` gives a header and rows of one width, and how many cuts. csv.Sniffer trips on title rows."""
     lines = islice(io.StringIO(text[:30_000], newline=""), 200)
-    widths = Counter(len(row) for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True) if row)
-    return max((count * (width - 1) for width, count in widths.items()), default=0)
+    rows = [row for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True) if len(row) > 1]
+    cuts, width = max(
+        ((count * (width - 1), width) for width, count in Counter(map(len, rows)).items()), default=(0, 0)
+    )
+    has_header = any(len(row) == width and 2 * sum(cell[:1].isdigit() for cell in row) < width for row in rows)
+    return has_header, cuts if delimiter == "," else 2 * cuts  # commas also come in numbers and in prose
 
 
 def _text_rows(source: Source, delimiter: str) -> Rows:

@@ -25,7 +25,7 @@ def read_table(path: Path | str) -> "pd.DataFrame":
     """A CSV, TSV or workbook as people save them. The index is the file's row numbers.
 
     Column names are in lower case, with _ for spaces. Numeric columns are numbers, and empty cells are NaN.
-    In a column that is mostly numbers, any other cell stays text, so that the caller can name its row.
+    A column of numbers with a stray word is text, its numbers written plainly, so `pd.to_numeric` finds that row.
     """
     import pandas as pd
 
@@ -52,7 +52,7 @@ def read_table(path: Path | str) -> "pd.DataFrame":
             return math.nan if cell.lower() in MISSING else str(cell)
         return int(value) if value.is_integer() and abs(value) < 2**53 and cell[-2:] != ".0" else value
 
-    columns = {name: [read(number, column) for number in rows] for column, name in names.items()}
+    columns = {name: _of_one_type([read(number, column) for number in rows]) for column, name in names.items()}
     return pd.DataFrame(columns, index=pd.Index(list(rows), name="row", dtype="int64"))
 
 
@@ -84,6 +84,11 @@ def _body(sheet: Sheet, top: int, header: Row) -> dict[int, Row]:
         log.info("%s: left out, as a row of totals", sheet.where(last))
         del rows[last]
     return rows
+
+
+def _of_one_type(values: list[Any]) -> list[Any]:
+    has_text = any(isinstance(value, str) for value in values)
+    return [value if value is math.nan else str(value) for value in values] if has_text else values
 
 
 def _holds_units(cells: list[str]) -> bool:

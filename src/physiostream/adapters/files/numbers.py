@@ -12,6 +12,8 @@ _BY_MARK = {
     mark: re.compile(rf"[-+]?(\d*|[1-9]\d{{0,2}}([{other} '’]\d{{3}})+)(\{mark}\d*)?([eE][-+]?\d+)?")
     for mark, other in (".,", ",.")
 }
+_PLAIN = {mark: str.maketrans(mark, ".", f"{other} '’") for mark, other in (".,", ",.")}
+_START = re.compile(r"[-+]?[.,]?\d")
 _HUNDREDS = re.compile(r"[1-9]\d\d")
 _ENOUGH_EVIDENCE = 200
 
@@ -27,11 +29,9 @@ def readings(text: str) -> dict[str, float]:
     ({'.': 1234.0, ',': 1.234}, {',': 1234.5}, {})
     """
     text = unicodedata.normalize("NFKC", text).replace("−", "-").strip()
-    found = {}
-    for mark, pattern in _BY_MARK.items():
-        if len(text) < 64 and pattern.fullmatch(text) and re.match(r"[-+]?[.,]?\d", text):
-            found[mark] = float(re.sub(rf"[^-+\deE\{mark}]", "", text).replace(",", "."))
-    return found
+    if len(text) >= 64 or not _START.match(text):
+        return {}
+    return {mark: float(text.translate(_PLAIN[mark])) for mark, form in _BY_MARK.items() if form.fullmatch(text)}
 
 
 class Numbers:
@@ -43,7 +43,7 @@ class Numbers:
 
     def read(self, text: str, largest: float = math.inf) -> float | None:
         """None if `text` is no number. A reading above `largest` is known to be wrong."""
-        if text[-4:-3] != "." or type(text) is Typed:
+        if text[-4:-3] != "." or type(text) is Typed or self.point_is_decimal:
             try:
                 number = float(text)
                 return number if math.isfinite(number) and "_" not in text else None
@@ -60,7 +60,7 @@ class Numbers:
             return small
         raise AmbiguousError(f"{text} may be {small:g} or {large:g}; write it as {large:g} or as {text}0")
 
-    @property
+    @cached_property
     def point_is_decimal(self) -> bool:
         return (self._mark or self._usual_mark(".")) == "."
 

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from operator import itemgetter
 
 from physiostream.adapters.errors import UserError
@@ -121,13 +122,11 @@ class _Table:
         pick = itemgetter(*(columns[role] for role in _CANONICAL))
         device, more = columns.get("device"), columns.get("more")
         numeric_signals = {name for name, signal in SIGNALS.items() if signal.details is None}
-        point_is_decimal = None
         for number, row in self.sheet.below(self.top):
             if len(row) == width and (more is None or not row[more]):
                 subject, time, signal, value, unit = pick(row)
-                if point_is_decimal is None and value[-4:-3] == ".":
-                    point_is_decimal = self.numbers.point_is_decimal
-                if signal in numeric_signals and (point_is_decimal or value[-4:-3] != ".") and "_" not in value:
+                has_one_reading = value[-4:-3] != "." or self.numbers.point_is_decimal
+                if signal in numeric_signals and has_one_reading and "_" not in value:
                     try:
                         time = int(time) if len(time) in (10, 13) else time
                         record = {"time": time, "signal": signal, "value": float(value), "unit": unit}
@@ -189,8 +188,7 @@ class _Table:
                     record[key] = int(number) if number.is_integer() else number
         elif signal and isinstance(text := record.get("value"), str):
             digits = text.lstrip("<>=≤≥ ") if text[:1] in "<>=≤≥" else text
-            factor = signal.factor(record["unit"] or "")
-            number = self.numbers.read(digits, signal.high / factor if factor else math.inf)
+            number = self.numbers.read(digits, _largest(signal.name, str(record.get("unit"))))
             if number is not None:
                 record["value"] = number if digits is text else f"{text.removesuffix(digits).strip()}{number}"
 
@@ -212,6 +210,12 @@ class _Table:
 
     def _numeric_cells(self) -> Iterator[str]:
         return (row[c] for _, row in self.sheet.below(self.top) for c in self.layout.numeric if c < len(row))
+
+
+@lru_cache(maxsize=256)
+def _largest(signal: str, unit: str) -> float:
+    factor = SIGNALS[signal].factor(unit)
+    return SIGNALS[signal].high / factor if factor else math.inf
 
 
 def _as_named(name: str, options: ReadOptions) -> ReadOptions:
