@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 _MEMORY = 50
 """The noise estimate rests on about this many meals."""
-_DRIFT = 1 / 200
+_DRIFT = 1 / 100
 """The share of the prior's variance that each meal gives back, so that the line can follow a change."""
 
 
@@ -21,12 +21,12 @@ class LoadResponse(NamedTuple):
     4000.0
     """
 
-    intercept: float = 20.0
-    slope: float = 3.5
-    intercept_variance: float = 0.15
-    covariance: float = 0.0
-    slope_variance: float = 0.01
-    noise: float = 225.0
+    intercept: float = 18.0
+    slope: float = 4.5
+    intercept_variance: float = 0.25
+    covariance: float = -0.04
+    slope_variance: float = 0.02
+    noise: float = 360.0
     noise_weight: float = 8.0
     meals: float = 0.0
 

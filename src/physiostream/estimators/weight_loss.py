@@ -85,10 +85,14 @@ def _accept(scale: np.void, time: float, weight: float) -> None:
     times, recent, day = scale["times"], scale["recent"], int(time // _DAY)
     for skipped in range(max(int(times[0] // _DAY) + 1, day - _DAYS_KEPT), day):
         scale["daily"][skipped % _DAYS_KEPT] = 0
+    was_frequent = times[0] - times[2] <= _MEDIAN_SPAN
     times[0], times[1], times[2] = time, times[0], times[1]
     recent[0], recent[1], recent[2] = weight, recent[0], recent[1]
     if time - times[2] <= _MEDIAN_SPAN:
         weight = max(min(recent[1], recent[2]), min(max(recent[1], recent[2]), weight))
+        if not was_frequent:  # the two before had no median of their own
+            for earlier in (times[1], times[2]):
+                scale["daily"][int(earlier // _DAY) % _DAYS_KEPT] = weight
     scale["daily"][day % _DAYS_KEPT] = weight
 
 

@@ -59,10 +59,10 @@ RULES: RuleTables = {
         "becomes": ["high"],
         "message": "The risk of malnutrition is high",
     },
-    # A retest differs by 2.0 g/L, 5.5 g/L and 0.24 in log PLR (NHANES, one SD). These fire at 2.5 SD or more.
-    "albumin_falling": _trend("albumin_fall", "5 g/L", "3 g/L", "Albumin has fallen"),
-    "hemoglobin_falling": _trend("hemoglobin_fall", "14 g/L", "8 g/L", "Haemoglobin has fallen"),
-    "plr_rising": _trend("plr_ratio", 1.85, 1.4, "The platelet-to-lymphocyte ratio has risen"),
+    # A retest differs by 2.0 g/L, 5.5 g/L and 0.24 in log PLR (NHANES, one SD). These fire near 3 SD.
+    "albumin_falling": _trend("albumin_fall", "6 g/L", "3 g/L", "Albumin has fallen"),
+    "hemoglobin_falling": _trend("hemoglobin_fall", "17 g/L", "8 g/L", "Haemoglobin has fallen"),
+    "plr_rising": _trend("plr_ratio", 2.0, 1.4, "The platelet-to-lymphocyte ratio has risen"),
 }
 
 _MEASURED = (*lab_trend.LABS, "fat_free_mass", "height")
