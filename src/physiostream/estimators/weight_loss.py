@@ -14,6 +14,8 @@ _NOISE = 0.03
 """Water, food and clothes move a weight by up to this share."""
 _FASTEST_CHANGE_A_DAY, _LARGEST_CHANGE = 0.006, 0.35
 _MEDIAN_SPAN = 7 * _DAY
+_SPIKE_SPAN = 45 * _DAY
+"""Weight that took longer to gain, and is then lost again, was real."""
 
 WEIGHTS = np.dtype(
     [("times", "f8", 3), ("recent", "f8", 3), ("doubted_time", "f8"), ("doubted", "f8"), ("daily", "f4", _DAYS_KEPT)]
@@ -54,9 +56,11 @@ def track_weight(state: State, times: Floats, channels: Ints, values: Floats, ch
 @kernel
 def _admit(scale: np.void, time: float, weight: float) -> bool:
     times, recent = scale["times"], scale["recent"]
-    if _is_spike(recent[1], recent[0], weight) and _can_follow(times[1], recent[1], time, weight):
+    jumps = recent[0] > 0 and not _can_follow(times[0], recent[0], time, weight)
+    sudden = jumps or times[0] - times[1] <= _SPIKE_SPAN
+    if sudden and _is_spike(recent[1], recent[0], weight) and _can_follow(times[1], recent[1], time, weight):
         _take_back(scale)
-    elif recent[0] and not _can_follow(times[0], recent[0], time, weight):
+    elif jumps:
         if not (scale["doubted"] and _can_follow(scale["doubted_time"], scale["doubted"], time, weight)):
             scale["doubted_time"], scale["doubted"] = time, weight
             return False

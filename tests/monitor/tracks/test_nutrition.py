@@ -161,6 +161,11 @@ def test_one_wrong_clinic_weighing_does_not_score(series):
     assert {reading["value"] for reading in risks(weights(series))} == {0}
 
 
+def test_losing_what_was_slowly_gained_is_no_spike():
+    assert risk(weights({0: 62, 300: 70, 330: 62}))["value"] == 4
+    assert risk(weights({0: 62, 300: 70, 301: 62, 330: 62}))["value"] == 0
+
+
 def test_a_true_jump_counts_once_it_is_confirmed():
     *_, first, second = risks(weights(dict.fromkeys(range(40), 70) | {40: 63, 41: 63}))
     assert (first["weighing_doubted"], first["weight"], first["value"]) == (True, 70, 0)
