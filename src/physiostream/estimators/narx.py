@@ -4,17 +4,19 @@ from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from physiostream.estimators import narx_steps as steps
 from physiostream.estimators.kernel import Floats, Ints, State
-from physiostream.estimators.narx_steps import HIDDEN, INPUTS, KNOTS, REGRESSORS
+from physiostream.estimators.narx_steps import HIDDEN, INPUTS, KNOTS, PLAIN, REGRESSORS
 from physiostream.estimators.network import ModelPart
 from physiostream.estimators.skip_network import SkipNetwork
 
 HORIZONS = (15, 30, 60)
 NO_MEALS: Floats = np.empty((0, 3))
 Share = Annotated[float, Field(ge=0, le=1)]
+Prior = Annotated[float, Field(ge=0, le=10)]
+"""The variance of a personal weight before any data, over the error's variance."""
 
 
 class Series(NamedTuple):
@@ -38,13 +40,22 @@ class Sampling(ModelPart):
     """Whether forecasts suppose that no further meal comes, so that a meal voids those still open."""
 
 
+class Adaptation(ModelPart):
+    """How readily a person's own samples outweigh the population's. It is chosen, not fitted."""
+
+    corrected_prior: list[Prior] = Field(min_length=len(REGRESSORS), max_length=len(REGRESSORS))
+    plain_prior: list[Prior] = Field(min_length=PLAIN, max_length=PLAIN)
+    trust: Share
+    """The network's share of a new person's forecast."""
+    conviction: PositiveFloat
+    """How much evidence that share is worth, as a sum of squared differences between the two experts."""
+
+
 class NarxModel(ModelPart):
     sampling: Sampling
+    adaptation: Adaptation
     network: SkipNetwork
     """Its outputs are the change at each of `KNOTS`, then the log of each one's expected absolute error."""
-    prior: list[NonNegativeFloat] = Field(min_length=REGRESSORS, max_length=REGRESSORS)
-    """The variance of each personal weight before any data, over the error's variance."""
-    drift: Share
     reach: list[tuple[PositiveFloat, PositiveFloat]] = Field(min_length=len(KNOTS), max_length=len(KNOTS))
     """Where each knot's interval starts out, below and above, in expected absolute errors."""
 
@@ -71,16 +82,17 @@ class Narx:
         if not horizons or not all(0 < minutes <= KNOTS[-1] for minutes in horizons):
             raise ValueError(f"give at least one horizon, each above 0 and at most {KNOTS[-1]} minutes")
         self._weights = _packed(model.sampling, len(horizons))
-        weights = self._weights[0]
-        weights["horizons"], weights["prior"], weights["drift"] = horizons, model.prior, model.drift
-        weights["lowest"], weights["highest"] = limits
+        weights, adaptation = self._weights[0], model.adaptation
+        weights["horizons"], weights["lowest"], weights["highest"] = horizons, *limits
         direct, hidden, output = model.network.matrices()
         direct[-1] += output[-1]
         direct, output = _at_horizons(direct, horizons), _at_horizons(output[:-1], horizons)
         weights["first"][:, : HIDDEN + direct.shape[1]] = np.hstack([hidden, direct])
         weights["second"][:, : output.shape[1]] = output
-        self._blank = np.zeros(1, steps.state_type(len(horizons), max(horizons)))
-        self._blank["covariance"] = np.diag(model.prior)
+        self._blank = steps.new_state(len(horizons), max(horizons))
+        for expert, prior in (("corrected", adaptation.corrected_prior), ("plain", adaptation.plain_prior)):
+            weights[f"{expert}_prior"], self._blank[expert]["covariance"] = prior, np.diag(prior)
+        self._blank["trust"] = adaptation.trust * adaptation.conviction, adaptation.conviction
         self._blank["reach"] = _blend(np.transpose(model.reach), horizons, KNOTS).T
 
     def start(self) -> State:
@@ -95,7 +107,7 @@ class Narx:
 
 def scales_and_inputs(sampling: Sampling, series: Series) -> tuple[Floats, Floats]:
     """What the network would be given at each of the signal's own samples."""
-    state = np.zeros(1, steps.state_type(len(HORIZONS), max(HORIZONS)))
+    state = steps.new_state(len(HORIZONS), max(HORIZONS))
     rows = steps.collect(state, _packed(sampling, len(HORIZONS)), *series)
     return rows[:, 0], rows[:, 1:]
 

@@ -1,11 +1,14 @@
 """The kernels of the incremental NARX forecaster. `narx.Narx` owns their arrays; times here are in minutes.
 
-For each horizon h,
+For each horizon, two experts estimate the change to come, in units of the person's `scale`:
 
-    forecast(t + h) = value(t) + scale(t) · (network(inputs(t))[h] + personal[h] · regressors(t))
+    corrected = network(inputs) + corrected weights · regressors
+    plain     = plain weights · the first few regressors
+    forecast  = value + scale · (trust · corrected + (1 - trust) · plain)
 
-The inputs are differences in units of `scale`, so one network serves any assay and any size of swing. Its weights
-stay as shipped. `personal` is learned by recursive least squares, from each forecast's error once it is due.
+The inputs are differences in those units too, so one network serves any assay and any size of swing. Its weights
+stay as shipped. Both sets of personal weights are learned by recursive least squares, from each forecast's error once
+it is due, and `trust` is the mix that would have done best. So someone unlike the network's people loses little by it.
 """
 
 import math
@@ -27,58 +30,62 @@ _HABIT_AHEAD = (0, 15, 30, 60)
 _FADES = (15, 45, 135)  # minutes in which a meal's three traces fall to 1/e
 INPUTS = (
     *(f"rise_to_{lag}_min_ago" for lag in (0, *LAGS[:-1])),
-    *("above_mean", "above_2_h_mean", "above_6_h_mean", "above_floor", "above_before_meal"),
+    *("above_mean", "above_2_h_mean", "above_6_h_mean", "above_floor", "above_fasting"),
+    *("above_peak", "above_trough", "above_before_meal"),
     *(f"habit_by_{index}_in_{ahead}_min" for index in ("clock", "meal") for ahead in _HABIT_AHEAD),
-    *("recent_pace", "usual_pace", "swing", "gap", "history", "novelty"),
+    *("recent_pace", "usual_pace", "roughness", "gap", "history", "novelty", "logs_meals"),
     *(f"{what}_fading_in_{fade}_min" for what in ("meal", "energy", "carbohydrate", "load") for fade in _FADES),
     *(f"other_{number}" for number in range(1, OTHERS + 1)),
 )
-_LEVELS, _CLOCK_HABIT, _MEAL_HABIT, _CONTEXT, _MEALS, _OTHERS = map(
-    INPUTS.index,
-    (
-        "above_mean",
-        "habit_by_clock_in_0_min",
-        "habit_by_meal_in_0_min",
-        "recent_pace",
-        "meal_fading_in_15_min",
-        "other_1",
-    ),
-)
 _INPUTS = len(INPUTS)
-PERSONAL_INPUTS = (0, 1, 2, 3, 4, 5, 6, 7, _LEVELS, _LEVELS + 1, _MEALS + 1, _MEALS + 10, _MEALS + 11)
-REGRESSORS = len(PERSONAL_INPUTS) + 3
-"""Those inputs, a constant, and the network's own forecasts for 30 and 60 minutes."""
-_GUIDES = 2
+_LEVELS, _CONTEXT = INPUTS.index("above_mean"), INPUTS.index("recent_pace")
+_CLOCK_HABIT, _MEAL_HABIT = INPUTS.index("habit_by_clock_in_0_min"), INPUTS.index("habit_by_meal_in_0_min")
+_MEALS, _OTHERS = INPUTS.index("meal_fading_in_15_min"), INPUTS.index("other_1")
 
+REGRESSORS = (
+    *INPUTS[:6],
+    *("above_mean", "constant"),  # the plain expert's end here
+    *("rise_over_30_to_60_min_ago", "above_2_h_mean", "habit_by_clock", "meal", "early_load", "late_load"),
+    *("network_in_30_min", "network_in_60_min"),
+)
+PLAIN = REGRESSORS.index("constant") + 1
+_REGRESSORS, _GUIDES = len(REGRESSORS), 2
+
+_NETWORK, _CORRECTED, _PLAIN, _MIXED, _SPREAD = range(5)  # what is kept of each forecast until it is due
 _MS = 60_000.0
 _SLOT_MINUTES = 4.0  # a faster sensor is remembered at this step
 _MEMORY_MINUTES = 3 * 1440.0
 _CLOCK_BINS, _MEAL_BINS = 48, 12
 _LARGEST_INPUT = 8.0
 _LARGEST_CHANGE = 8.0
+_DRIFT = 1e-4  # the share of its first doubt that a learner regains with each sample, so that a person may change
 _MISSES = 0.05  # on each side of the interval
 _TYPICAL_KCAL, _CARB_G_PER_KCAL, _LOAD_PER_CARB_G = 500.0, 0.12, 0.55
 
 
-def state_type(horizons: int, longest: float) -> np.dtype[np.void]:
+def new_state(horizons: int, longest: float) -> State:
     slots = int(max(longest, LAGS[-1]) / _SLOT_MINUTES) + 2
-    scalars = "time value run_start weight mean swing mean_2_h mean_6_h floor recent_pace usual_pace"
-    return np.dtype(
+    scalars = """time value run_start weight mean swing mean_2_h mean_6_h floor fasting fasts peak trough
+        recent_pace usual_pace bend meal_time before_meal"""
+
+    def learner(size: int) -> np.dtype[np.void]:
+        shapes = {"covariance": (size, size), "gains": (slots, size), "weights": (horizons, size)}
+        return np.dtype([(name, "f4", shape) for name, shape in shapes.items()])
+
+    layout = np.dtype(
         [
-            *((name, "f8") for name in [*scalars.split(), "meal_time", "before_meal"]),
-            ("run_samples", "i8"),
-            ("issued", "i8"),
-            ("run_first", "i8"),
+            *((name, "f8") for name in scalars.split()),
+            *((name, "i8") for name in ("run_samples", "issued", "run_first")),
             ("answered", "i8", horizons),
             ("other_times", "f8", OTHERS),
             ("times", "f8", slots),
-            ("covariance", "f8", (REGRESSORS, REGRESSORS)),
             ("values", "f4", slots),
             ("scales", "f4", slots),
-            ("regressors", "f4", (slots, REGRESSORS)),
-            ("gains", "f4", (slots, REGRESSORS)),
-            ("forecasts", "f4", (slots, horizons, 3)),  # the network's change, the whole change, its spread
-            ("personal", "f4", (horizons, REGRESSORS)),
+            ("regressors", "f4", (slots, _REGRESSORS)),
+            ("forecasts", "f4", (slots, horizons, 5)),
+            ("corrected", learner(_REGRESSORS)),
+            ("plain", learner(PLAIN)),
+            ("trust", "f4", (horizons, 2)),  # as a ratio of two sums
             ("reach", "f4", (horizons, 2)),  # the interval's two halves, in spreads
             ("meals", "f4", (3, len(_FADES))),
             ("clock_habit", "f4", (_CLOCK_BINS, 2)),  # a mean, and the days behind it
@@ -87,16 +94,20 @@ def state_type(horizons: int, longest: float) -> np.dtype[np.void]:
         ],
         align=True,
     )
+    state = np.zeros(1, layout)
+    state["time"] = state["meal_time"] = state["other_times"] = -np.inf
+    return state
 
 
 def weights_type(horizons: int) -> np.dtype[np.void]:
     outputs = -(-(_GUIDES + 2 * horizons) // 8) * 8  # whole vector registers
     return np.dtype(
         [
-            *((name, "f8") for name in ("longest_gap", "level_share", "least_scale", "lowest", "highest", "drift")),
+            *((name, "f8") for name in ("longest_gap", "level_share", "least_scale", "lowest", "highest")),
             ("meals_void", "i8"),
             ("horizons", "f8", horizons),
-            ("prior", "f8", REGRESSORS),
+            ("corrected_prior", "f4", _REGRESSORS),
+            ("plain_prior", "f4", PLAIN),
             ("first", "f4", (_INPUTS + 1, HIDDEN + outputs)),  # the hidden layer, then the linear path
             ("second", "f4", (HIDDEN, outputs)),
         ],
@@ -113,7 +124,7 @@ def advance(state: State, weights: State, times: Floats, channels: Ints, values:
     person, model = state[0], weights[0]
     rows = np.empty((_count_own(channels), 3 + 3 * len(model.horizons)))
     inputs, units = np.empty(_INPUTS, np.float32), np.empty(model.first.shape[1], np.float32)
-    regressors, scratch = np.empty(REGRESSORS), np.empty(REGRESSORS)
+    regressors, scratch = np.empty(_REGRESSORS, np.float32), np.empty(_REGRESSORS, np.float32)
     row = meal = 0
     for i in range(len(times)):
         time, value = times[i] / _MS, values[i]
@@ -124,12 +135,14 @@ def advance(state: State, weights: State, times: Floats, channels: Ints, values:
         _learn(person, model, time, value)
         scale = _observe(person, model, time, value, inputs)
         _evaluate(model, inputs, units)
-        for j in range(len(PERSONAL_INPUTS)):
-            regressors[j] = inputs[PERSONAL_INPUTS[j]]
-        regressors[-3], regressors[-2], regressors[-1] = 1.0, units[HIDDEN], units[HIDDEN + 1]
+        _choose_regressors(inputs, units, regressors)
         slot = _remember(person, time, value, scale)
         if slot >= 0:
-            _prepare_gain(person, model, slot, regressors, scratch)
+            for j in range(_REGRESSORS):
+                person.regressors[slot, j] = regressors[j]
+            noise = 0.3 + 0.7 * inputs[_CONTEXT] / (inputs[_CONTEXT + 1] + 0.01)  # errors are larger in restless hours
+            _prepare_gain(person.corrected, model.corrected_prior, slot, regressors, noise, scratch)
+            _prepare_gain(person.plain, model.plain_prior, slot, regressors, noise, scratch)
         rows[row, 0], rows[row, 1], rows[row, 2] = times[i], person.run_samples < 3, value
         _forecast(person, model, slot, value, scale, regressors, units, rows, row)
         row += 1
@@ -204,14 +217,14 @@ def _learn(person: Any, model: Any, time: float, value: float) -> None:
                 break
             person.answered[h] += 1
             answer = value + (person.value - value) * overdue / max(gap, 1e-9)
-            change, spread = (answer - person.values[slot]) / person.scales[slot], person.forecasts[slot, h, 2]
-            error = change - person.forecasts[slot, h, 0]
-            for j in range(REGRESSORS):
-                error -= person.personal[h, j] * person.regressors[slot, j]
-            step = np.float32(min(max(error, -5 * spread), 5 * spread))  # a sensor's glitch teaches little
-            for j in range(REGRESSORS):
-                person.personal[h, j] += step * person.gains[slot, j]
-            miss = (change - person.forecasts[slot, h, 1]) / spread
+            change, made = (answer - person.values[slot]) / person.scales[slot], person.forecasts[slot, h]
+            limit = 8 * made[_SPREAD]  # a sensor's glitch teaches little
+            _correct(person.corrected, h, slot, person.regressors[slot], change - made[_NETWORK], limit)
+            _correct(person.plain, h, slot, person.regressors[slot], change, limit)
+            apart, wanted = made[_CORRECTED] - made[_PLAIN], min(max(change - made[_PLAIN], -limit), limit)
+            person.trust[h, 0] += apart * wanted - _DRIFT * person.trust[h, 0]
+            person.trust[h, 1] += apart * apart - _DRIFT * person.trust[h, 1]
+            miss = (change - made[_MIXED]) / made[_SPREAD]
             rate = 0.03 + 3 / (20 + person.answered[h])
             for side in range(2):
                 outside = (miss if side else -miss) > person.reach[h, side]
@@ -225,11 +238,12 @@ def _observe(person: Any, model: Any, time: float, value: float, inputs: Any) ->
     gap, since_meal = time - person.time, time - person.meal_time
     if gap > model.longest_gap:
         person.run_start, person.run_first, person.run_samples = time, person.issued, 0
-        person.mean_2_h = person.mean_6_h = person.value = value
+        person.mean_2_h = person.mean_6_h = person.peak = person.trough = value
         person.recent_pace, gap = person.usual_pace, 15.0
     if person.weight == 0:
         person.mean, person.floor, person.swing = value, value, 0.13 * value
         person.recent_pace = person.usual_pace = 0.03 * value
+        person.bend = 0.015 * value
     if since_meal < 3 or math.isnan(person.before_meal):
         person.before_meal = value
     minutes = min(gap, 30.0)
@@ -240,6 +254,11 @@ def _observe(person: Any, model: Any, time: float, value: float, inputs: Any) ->
     person.floor += (value - person.floor) * (0.3 * share if value > person.floor else min(4 * share, 1.0))
     person.mean_2_h += (value - person.mean_2_h) * gap / (gap + 120)
     person.mean_6_h += (value - person.mean_6_h) * gap / (gap + 360)
+    person.peak = max(value, person.peak + (value - person.peak) * gap / (gap + 240))
+    person.trough = min(value, person.trough + (value - person.trough) * gap / (gap + 240))
+    if since_meal > 240 or person.fasts == 0:
+        person.fasts = min(person.fasts + minutes, _MEMORY_MINUTES)
+        person.fasting += (value - person.fasting) * minutes / person.fasts
     level = (value + person.mean) / 2
     scale: float = model.least_scale + model.level_share * level + (1 - model.level_share) * person.swing
     unit = 1 / scale
@@ -247,14 +266,16 @@ def _observe(person: Any, model: Any, time: float, value: float, inputs: Any) ->
     pace = _lags(person, time, value, unit, inputs)
     person.recent_pace += (pace - person.recent_pace) * gap / (gap + 60)
     person.usual_pace += (pace - person.usual_pace) * share
-    levels = (person.mean, person.mean_2_h, person.mean_6_h, person.floor, person.before_meal)
+    person.bend += (abs(inputs[0] - inputs[1]) * scale - person.bend) * share
+    means = (person.mean, person.mean_2_h, person.mean_6_h, person.floor, person.fasting)
+    levels = means + (person.peak, person.trough, person.before_meal if since_meal < 360 else value)  # noqa: RUF005
     for j in range(len(levels)):
         inputs[_LEVELS + j] = (value - levels[j]) * unit
     _habits(person, time, value - person.mean, minutes, unit, inputs)
     inputs[_CONTEXT], inputs[_CONTEXT + 1] = person.recent_pace * unit, person.usual_pace * unit
-    inputs[_CONTEXT + 2] = min(person.swing / (person.mean + model.least_scale), 0.3)
+    inputs[_CONTEXT + 2] = person.bend / (person.usual_pace + 0.1 * model.least_scale)
     inputs[_CONTEXT + 3], inputs[_CONTEXT + 4] = minutes / 30, min(time - person.run_start, 60) / 60
-    inputs[_CONTEXT + 5] = 180 / (person.weight + 180)
+    inputs[_CONTEXT + 5], inputs[_CONTEXT + 6] = 180 / (person.weight + 180), since_meal < 1440
     _exogenous(person, time, inputs)
     for j in range(_INPUTS):
         inputs[j] = min(max(inputs[j], np.float32(-_LARGEST_INPUT)), np.float32(_LARGEST_INPUT))
@@ -296,8 +317,6 @@ def _habits(person: Any, time: float, excess: float, minutes: float, unit: float
         inputs[_MEAL_HABIT + j] = _recall(person.meal_habit, place) * unit if fed else 0.0
     if fed:
         _memorise(person.meal_habit, math.sqrt(since_meal * 4 / 15), excess, min(minutes / 15, 1.0))
-    else:
-        inputs[_LEVELS + 4] = 0.0
 
 
 @kernel
@@ -366,27 +385,53 @@ def _remember(person: Any, time: float, value: float, scale: float) -> int:
 
 
 @kernel
-def _prepare_gain(person: Any, model: Any, slot: int, regressors: Floats, spread: Floats) -> None:
+def _choose_regressors(inputs: Any, units: Any, regressors: Any) -> None:
+    for j in range(6):
+        regressors[j] = inputs[j]
+    regressors[6], regressors[7] = inputs[_LEVELS], 1
+    regressors[8], regressors[9] = inputs[6] + inputs[7], inputs[_LEVELS + 1]
+    regressors[10], regressors[11] = inputs[_CLOCK_HABIT + 3] - inputs[_CLOCK_HABIT], inputs[_MEALS + 1]
+    regressors[12], regressors[13] = inputs[_MEALS + 9], inputs[_MEALS + 10]
+    regressors[14], regressors[15] = units[HIDDEN], units[HIDDEN + 1]
+
+
+@kernel
+def _prepare_gain(learner: Any, prior: Any, slot: int, regressors: Any, noise: float, spread: Any) -> None:
     """A least-squares gain does not depend on the answer, so one made now serves every horizon when it is due."""
-    for k in range(REGRESSORS):
-        spread[k] = 0.0
-        # Some doubt returns with each sample, so that the person may change. It never exceeds the prior.
-        person.covariance[k, k] += model.drift * (model.prior[k] - person.covariance[k, k])
-    for j in range(REGRESSORS):
+    size = len(learner.covariance)
+    for k in range(size):
+        spread[k] = 0
+        learner.covariance[k, k] += _DRIFT * max(prior[k] - learner.covariance[k, k], 0)
+    for j in range(size):
         strength = regressors[j]
-        for k in range(REGRESSORS):
-            spread[k] += strength * person.covariance[j, k]
-    variance = 1.0
-    for k in range(REGRESSORS):
+        for k in range(size):
+            spread[k] += strength * learner.covariance[j, k]
+    variance = 0.0
+    for k in range(size):
         variance += regressors[k] * spread[k]
-    shrink = 1 / math.sqrt(variance)
-    for k in range(REGRESSORS):
+    shrink = np.float32(1 / math.sqrt(noise + abs(variance)))
+    for k in range(size):
         spread[k] *= shrink
-        person.regressors[slot, k], person.gains[slot, k] = regressors[k], spread[k] * shrink
-    for j in range(REGRESSORS):
+        learner.gains[slot, k] = spread[k] * shrink
+    for j in range(size):
         strength = spread[j]
-        for k in range(REGRESSORS):
-            person.covariance[j, k] -= strength * spread[k]
+        for k in range(size):
+            learner.covariance[j, k] -= strength * spread[k]
+
+
+@kernel
+def _estimate(learner: Any, horizon: int, regressors: Any) -> float:
+    total = 0.0
+    for j in range(len(learner.covariance)):
+        total += learner.weights[horizon, j] * regressors[j]
+    return total
+
+
+@kernel
+def _correct(learner: Any, horizon: int, slot: int, regressors: Any, answer: float, limit: float) -> None:
+    step = np.float32(min(max(answer - _estimate(learner, horizon, regressors), -limit), limit))
+    for j in range(len(learner.covariance)):
+        learner.weights[horizon, j] += step * learner.gains[slot, j]
 
 
 @kernel
@@ -396,21 +441,21 @@ def _forecast(
     slot: int,
     value: float,
     scale: float,
-    regressors: Floats,
+    regressors: Any,
     units: Any,
     rows: Floats,
     row: int,
 ) -> None:
     horizons = len(model.horizons)
     for h in range(horizons):
-        change = population = float(units[HIDDEN + _GUIDES + h])
-        for j in range(REGRESSORS):
-            change += person.personal[h, j] * regressors[j]
-        change = min(max(change, -_LARGEST_CHANGE), _LARGEST_CHANGE)
+        network = np.float64(units[HIDDEN + _GUIDES + h])
+        corrected, plain = network + _estimate(person.corrected, h, regressors), _estimate(person.plain, h, regressors)
+        trust = min(max(person.trust[h, 0] / (person.trust[h, 1] + 1e-6), 0.0), 1.0)
+        change = min(max(plain + trust * (corrected - plain), -_LARGEST_CHANGE), _LARGEST_CHANGE)
         spread = math.exp(min(max(units[HIDDEN + _GUIDES + horizons + h], -4.0), 1.5))
         if slot >= 0:
-            person.forecasts[slot, h, 0], person.forecasts[slot, h, 1] = population, change
-            person.forecasts[slot, h, 2] = spread
+            for k, part in enumerate((network, corrected, plain, change, spread)):
+                person.forecasts[slot, h, k] = part
         points = (change, change - spread * person.reach[h, 0], change + spread * person.reach[h, 1])
         for k in range(3):
             rows[row, 3 + 3 * h + k] = min(max(value + scale * points[k], model.lowest), model.highest)

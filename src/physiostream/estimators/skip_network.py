@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import model_validator
 
 from physiostream.estimators.kernel import Floats, Ints
-from physiostream.estimators.network import Network
+from physiostream.estimators.network import Layer, Network
 
 Slope = Callable[[Floats, Ints], Floats]
 """From the outputs for some examples, and those examples' numbers, to the loss's derivative by each output."""
@@ -61,12 +61,44 @@ class SkipNetwork(Network):
             matrix[-1] -= (mean[:, None] * matrix[:-1]).sum(axis=0)
         return found
 
+    def rescaled(self, factors: ArrayLike, offsets: ArrayLike) -> Self:
+        """The network whose outputs are this one's times `factors`, plus `offsets`."""
+
+        def scaled(weights: ArrayLike, shift: ArrayLike = 0) -> Any:
+            return np.add(np.multiply(weights, factors), shift).round(_DIGITS).tolist()
+
+        last = self.layers[-1]
+        last = Layer(weights=scaled(last.weights), biases=scaled(last.biases, offsets), activation="linear")
+        layers = [*self.layers[:-1], last]
+        return type(self)(
+            inputs=self.inputs, mean=self.mean, scale=self.scale, layers=layers, direct=scaled(self.direct)
+        )
+
     @classmethod
-    def fit(cls, names: Sequence[str], rows: Floats, outputs: int, slope: Slope, schedule: Schedule) -> Self:
-        """Adam from a fixed seed. An input that never varies in `rows` gets no weight."""
+    def blank(cls, names: Sequence[str], hidden: Sequence[int], outputs: int) -> Self:
+        """A network whose outputs are all 0."""
+        sizes = [len(names), *hidden, outputs]
+        weights, biases = [np.zeros(shape) for shape in pairwise(sizes)], [np.zeros(size) for size in sizes[1:]]
+        plain = Network.of(names, np.zeros(len(names)), np.ones(len(names)), weights, biases, "relu")
+        return cls(**dict(plain), direct=np.zeros((len(names), outputs)).tolist())
+
+    @classmethod
+    def fit(
+        cls,
+        names: Sequence[str],
+        rows: Floats,
+        outputs: int,
+        slope: Slope,
+        schedule: Schedule,
+        least_scale: ArrayLike = 0,
+    ) -> Self:
+        """Adam from a fixed seed. An input that never varies in `rows` gets no weight.
+
+        Each input is divided by its standard deviation, or by a larger `least_scale`, which holds its weights back.
+        """
         rng = np.random.default_rng(0)
         varies = rows.std(axis=0) > 1e-6
-        mean, scale = rows.mean(axis=0), np.where(varies, rows.std(axis=0), 1)
+        mean, scale = rows.mean(axis=0), np.where(varies, np.maximum(rows.std(axis=0), least_scale), 1)
         rows = (rows - mean) / scale * varies
         sizes = [len(names), *schedule.hidden, outputs]
         weights = [rng.normal(0, before**-0.5, (before, after)) for before, after in pairwise(sizes)]

@@ -22,7 +22,7 @@ RULES: RuleTables = {
         "on": "glucose",
         "below": "70 mg/dL",
         "urgent": "54 mg/dL",
-        "clear": "80 mg/dL",
+        "clear": "75 mg/dL",
         "message": "Glucose is low",
     },
     "glucose_low_predicted": {

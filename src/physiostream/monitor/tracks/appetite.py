@@ -1,0 +1,73 @@
+"""`appetite`: hunger, fullness, satiety and desire to eat, and how long until hunger returns."""
+
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from physiostream.estimators.appetite import HUNGRY_MM, Appetite, AppetiteModel, ImputerModel
+from physiostream.estimators.appetite_steps import HORMONES, MEAL, PAPERS, QUALITIES
+from physiostream.estimators.kernel import Floats, State
+from physiostream.monitor.meals import MealScorer
+from physiostream.monitor.readings import ReadingKind, labels, number
+from physiostream.monitor.signals import APPETITE_SCALES, SIGNALS
+from physiostream.monitor.track import Block, Models, Options, RuleTables, Track
+
+RULES: RuleTables = {
+    "hunger_predicted": {
+        "on": "appetite",
+        "field": "hunger_in_minutes",
+        "below": "30 min",
+        "clear": "60 min",
+        "severity": "info",
+        "message": "Hunger is expected soon",
+    }
+}
+
+APPETITE = ReadingKind(
+    "appetite",
+    {
+        "scores": dict.fromkeys(APPETITE_SCALES, number("mm")),
+        "hunger_in_minutes": number("min"),
+        "hormones": {name: number(SIGNALS[name].unit) for name in HORMONES[:PAPERS]},
+        "imputed": labels(*HORMONES[:PAPERS]),
+    },
+    QUALITIES,
+)
+
+
+class Settings(Options):
+    hungry_mm: float = Field(HUNGRY_MM, gt=0, lt=100)
+    """The hunger score from which a person counts as hungry."""
+
+
+def with_meal_energy(block: Block, scorer: MealScorer) -> Floats:
+    """The block's values, where a meal's is its energy."""
+    values = block.values.copy()
+    for i in (block.channels == MEAL).nonzero()[0].tolist():
+        values[i] = scorer.score(block.samples[i].details).energy_kcal
+    return values
+
+
+class AppetiteTrack(Track):
+    name = "appetite"
+    version = 1
+    signals = (*HORMONES, *APPETITE_SCALES, "meal")
+    readings = (APPETITE,)
+
+    def __init__(self, settings: Settings, models: Models) -> None:
+        network, imputer = models["appetite"], models["imputer"]
+        self._scorer = MealScorer(models)
+        self._appetite = Appetite(
+            AppetiteModel.model_validate(network), ImputerModel.model_validate(imputer), settings.hungry_mm
+        )
+        self.settings = {**settings.model_dump(), "appetite": network, "imputer": imputer, **self._scorer.settings}
+
+    def start(self) -> State:
+        return self._appetite.start()
+
+    def update(self, state: State, block: Block) -> Sequence[Floats]:
+        return (self._appetite.update(state, block.times, block.channels, with_meal_energy(block, self._scorer)),)
+
+
+def build(settings: Settings, models: Models) -> list[Track]:
+    return [AppetiteTrack(settings, models)]
