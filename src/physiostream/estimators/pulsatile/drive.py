@@ -16,11 +16,9 @@ import numpy as np
 
 from physiostream.estimators.kernel import Floats, State, kernel
 
-MINUTE_OF_DAY, SPAN, LEVEL, LEVEL_WEIGHT, TRIALS, COUNT, SIZE, _JUMP, BIN_COLUMNS = range(9)
+MINUTE_OF_DAY, SPAN, LEVEL, LEVEL_WEIGHT, TRIALS, COUNT, SIZE, BIN_COLUMNS = range(8)
 """A bin's columns. The paper's bins have 1 for SPAN, LEVEL_WEIGHT and TRIALS; a weight of 0 turns a channel off."""
 PREDICTED, PREDICTED_VARIANCE, FILTERED, FILTERED_VARIANCE, SMOOTHED, SMOOTHED_VARIANCE, _SCORE, _INFORMATION = range(8)
-_WALK, _RHYTHM = 1, 2
-"""What jumps in a bin: the walk, as with a new sensor, or the rhythm, as after a flight or a change of shift."""
 _TERMS = 5  # the walk, then a cosine and a sine for each harmonic
 _DESIGN, _GAIN, _TRACE = 8, 8 + _TERMS, 8 + 2 * _TERMS
 BY_LEVEL, BY_PULSES = range(2)
@@ -49,10 +47,19 @@ PARAMETERS = np.dtype(
 MODEL = np.dtype(
     [
         ("prior", PARAMETERS),
-        *_numbers("guarded gain_precision variance_count"),
-        *_numbers("terms rhythm_variance rhythm_drift overtone_share pulse_weight level_minutes bin_minutes margin"),
-        *_numbers("jump_variance jump_log_odds"),
-    ]
+        ("guarded", "?"),
+        ("gain_precision", "f8"),  # of the prior on each gain
+        ("variance_count", "f8"),  # the prior on each variance is worth this many bins
+        ("terms", "i8"),  # 1 for the walk alone, 5 with the rhythm
+        ("rhythm_variance", "f8"),  # of the daily cosine and sine, before any sample
+        ("overtone_share", "f8"),  # the same for the 12-hour pair, relative to that
+        ("forgetting", "f8"),  # of the rhythm, in each step
+        ("pulse_weight", "f8"),  # above 1 because evenly spaced pulses say more than coin tosses would
+        ("level_memory", "f8"),  # levels are independent this many plasma lags apart
+        ("bin_minutes", "f8"),
+        ("margin", "f8"),  # changes in the state that are too small or brief to see, or to matter
+    ],
+    align=True,
 )
 BELIEF = np.dtype([("mean", "f8", _TERMS), ("covariance", "f8", (_TERMS, _TERMS))])
 TRACKER = np.dtype(
@@ -67,6 +74,13 @@ TRACKER = np.dtype(
         ("window", "f4", (_WINDOW, BIN_COLUMNS)),
     ]
 )
+
+
+def published_model() -> State:
+    """For `converge`: the walk alone, and EM without guards."""
+    model = np.zeros(1, MODEL)
+    model["terms"] = model["pulse_weight"] = 1
+    return model
 
 
 @kernel
@@ -105,15 +119,18 @@ def _pulse_update(
 
 
 @kernel
+def _rhythm_variance(model: Any, term: int) -> float:
+    return float(model.rhythm_variance * (1 if term < 3 else model.overtone_share))
+
+
+@kernel
 def _filter(belief: Any, fit: Any, model: Any, lag: float, row: Floats, traces: Floats) -> None:
     """Take in one bin."""
-    terms = int(model.terms)
+    terms = model.terms
     belief.covariance[0, 0] += fit.process_variance * row[SPAN]
-    for i in range(1, terms):
-        belief.covariance[i, i] += model.rhythm_drift * row[SPAN] * (1 if i < 3 else model.overtone_share)
-    for i in range(3):
-        if row[_JUMP] == (_RHYTHM if i else _WALK):
-            belief.covariance[i, i] += model.jump_variance
+    for i in range(1, terms):  # in proportion to the doubt, so that noisy people adapt as fast as any
+        doubt = min(belief.covariance[i, i], _rhythm_variance(model, i) / 4)
+        belief.covariance[i, i] += model.forgetting * row[SPAN] * doubt
     for update in range(2):
         trace = traces[update]
         if update == BY_LEVEL:
@@ -140,17 +157,15 @@ def _filter(belief: Any, fit: Any, model: Any, lag: float, row: Floats, traces: 
 
 
 @kernel
-def _smooth(belief: Any, fit: Any, model: Any, lag: float, bins: Floats) -> tuple[Floats, Floats]:
-    """Filter `belief` through `bins`, then smooth backwards.
-
-    Beside the traces, give what later bins say of a step into each bin, as a score and an information for each term.
+def _smooth(belief: Any, fit: Any, model: Any, lag: float, bins: Floats) -> tuple[Floats, float]:
+    """Filter `belief` through `bins`, then smooth backwards. Give the traces, and the walk's summed squared steps.
     This is the Rauch-Tung-Striebel smoother in Bryson and Frazier's form, which inverts no matrix.
     """
-    terms, traces = int(model.terms), np.zeros((len(bins), 2, _TRACE))
+    terms, traces = model.terms, np.zeros((len(bins), 2, _TRACE))
     for k in range(len(bins)):
         _filter(belief, fit, model, lag, bins[k], traces[k])
     scores, informations, informed = np.zeros(_TERMS), np.zeros((_TERMS, _TERMS)), np.zeros(_TERMS)
-    steps = np.zeros((len(bins), 2, _TERMS))
+    steps, variance = 0.0, fit.process_variance
     for k in range(len(bins) - 1, -1, -1):
         for update in range(1, -1, -1):
             trace = traces[k, update]
@@ -170,7 +185,8 @@ def _smooth(belief: Any, fit: Any, model: Any, lag: float, bins: Floats) -> tupl
                     own = trace[_DESIGN + i] * trace[_DESIGN + j] * (1 + information * spread)
                     shared = trace[_DESIGN + i] * informed[j] + informed[i] * trace[_DESIGN + j]
                     informations[i, j] += information * (own - shared)
-                steps[k, 0, i], steps[k, 1, i] = scores[i], informations[i, i]
+        if k > 0:
+            steps += variance + variance**2 * bins[k, SPAN] * (scores[0] ** 2 - informations[0, 0])
     return traces, steps
 
 
@@ -196,19 +212,17 @@ def _regress(
 
 
 @kernel
-def _maximize(fit: Any, model: Any, bins: Floats, traces: Floats, steps: Floats) -> None:
+def _maximize(fit: Any, model: Any, bins: Floats, traces: Floats, steps: float) -> None:
     """The M-step. Unguarded it is the paper's, with β fixed.
 
-    Guarded, the level's offset and gain stay put, which pins the state's sign and scale. The other gains cannot go
-    negative, and priors keep every variance from collapsing.
+    Guarded, the level's offset and gain stay put, which pins the state's sign and scale; without a level, β does.
+    The other gains cannot go negative, and priors keep every variance from collapsing.
     """
     prior, count = model.prior, model.variance_count
-    pulses, levels, squared_steps, variance = 0.0, 0.0, 0.0, fit.process_variance
+    pulses, levels = 0.0, 0.0
     for k in range(len(bins)):
         pulses, levels = pulses + bins[k, COUNT], levels + bins[k, LEVEL_WEIGHT]
-        if k > 0:
-            squared_steps += variance + variance**2 * bins[k, SPAN] * (steps[k, 0, 0] ** 2 - steps[k, 1, 0])
-    fit.process_variance = (squared_steps + count * prior.process_variance) / (len(bins) + count)
+    fit.process_variance = (steps + count * prior.process_variance) / (len(bins) + count)
     if pulses >= 2:
         precision = model.gain_precision * prior.size_variance
         fit.size_offset, fit.size_gain, fit.size_variance = _regress(
@@ -220,10 +234,10 @@ def _maximize(fit: Any, model: Any, bins: Floats, traces: Floats, steps: Floats)
         )
         if not model.guarded:
             fit.level_offset, fit.level_gain = offset, gain
-    if model.guarded and pulses >= 2:
-        _regress_pulses(fit, model, bins, traces)
-    elif model.guarded:
+    if model.guarded and pulses < 2:
         fit.pulse_gain, fit.size_gain = 0, 0
+    elif model.guarded and levels > 0:
+        _regress_pulses(fit, model, bins, traces)
 
 
 @kernel
@@ -252,8 +266,7 @@ def converge(fits: State, models: State, bins: Floats, start: float, most: int) 
     change = math.inf
     while True:
         belief = np.zeros(1, BELIEF)[0]
-        levels_pin_it = model.guarded and bins[0, LEVEL_WEIGHT] > 0
-        belief.mean[0], belief.covariance[0, 0] = start, 1 if levels_pin_it else fit.process_variance
+        belief.mean[0], belief.covariance[0, 0] = start, 1 if model.guarded else fit.process_variance
         traces, steps = _smooth(belief, fit, model, 0.0, bins)
         if updates == most or change < _SETTLED:
             return traces, updates
@@ -264,24 +277,6 @@ def converge(fits: State, models: State, bins: Floats, start: float, most: int) 
             change += abs(values[i] - before[i]) / len(values)
         if not model.guarded:
             start = traces[0, BY_PULSES, SMOOTHED]
-
-
-@kernel
-def _mark_jump(tracker: Any, model: Any, steps: Floats) -> bool:
-    """Find the bin where a sudden change would best explain the window, and allow one there if the odds are good."""
-    best, marked = model.jump_log_odds, -1
-    kind = _WALK
-    for k in range(1, len(steps)):
-        log_odds = 0.0
-        for i in range(3):
-            widening = 1 + model.jump_variance * steps[k, 1, i]
-            log_odds = (log_odds if i == 2 else 0) + model.jump_variance * steps[k, 0, i] ** 2 / widening / 2
-            log_odds -= math.log(widening) / 2
-            if i != 1 and log_odds > best and tracker.window[k, _JUMP] == 0:
-                best, marked, kind = log_odds, k, _RHYTHM if i else _WALK
-    if marked >= 0:
-        tracker.window[marked, _JUMP] = kind
-    return marked >= 0
 
 
 @kernel
@@ -296,17 +291,13 @@ def _copy(belief: Any, source: Any) -> None:
 def _refit(tracker: Any, model: Any, traces: Floats) -> None:
     """EM over the window, which also renews the belief and the last day's states. Then slide the window."""
     bins = np.zeros((int(tracker.bins), BIN_COLUMNS))
-    for attempt in range(3):
-        for k in range(len(bins)):
-            for column in range(BIN_COLUMNS):
-                bins[k, column] = tracker.window[k, column]
+    for k in range(len(bins)):
+        for column in range(BIN_COLUMNS):
+            bins[k, column] = tracker.window[k, column]
+    for _ in range(3 if len(bins) < _WINDOW // 2 else 1):  # once the parameters are near, one iteration keeps up
         _copy(tracker.newest, tracker.oldest)
         smoothed, steps = _smooth(tracker.newest, tracker.parameters, model, tracker.lag, bins)
-        if attempt == 0 and model.terms > 1 and _mark_jump(tracker, model, steps):
-            continue
         _maximize(tracker.parameters, model, bins, smoothed, steps)
-        if len(bins) >= _WINDOW // 2:  # by now one iteration a refit keeps up
-            break
     time = tracker.closed
     for k in range(len(bins) - 1, -1, -1):
         since = max(time - bins[k, SPAN] * STEP, tracker.closed - _DAY)
@@ -350,8 +341,8 @@ def _begin(tracker: Any, model: Any, now: float, level: float) -> None:
     fit.level_offset, fit.level_gain, fit.level_variance = level, prior.level_gain, prior.level_variance
     fit.pulse_offset, fit.size_variance, fit.process_variance = prior.pulse_offset, 1, prior.process_variance
     tracker.oldest.covariance[0, 0] = 1
-    for i in range(1, int(model.terms)):
-        tracker.oldest.covariance[i, i] = model.rhythm_variance * (1 if i < 3 else model.overtone_share)
+    for i in range(1, model.terms):
+        tracker.oldest.covariance[i, i] = _rhythm_variance(model, i)
     _copy(tracker.newest, tracker.oldest)
     tracker.began, tracker.time, tracker.closed = now, now, now - STEP
 
@@ -372,13 +363,13 @@ def _gather(tracker: Any, model: Any, now: float, news: Any, trace: Floats) -> N
     tracker.coverage = tracker.coverage * math.exp(-waited / _DAY) + min(waited, COVERS) / _DAY
     level, fit = news.level, tracker.parameters
     if model.terms > 1:  # no spike may pull harder than four standard deviations
-        mean, variance = _project(tracker.newest, int(model.terms), (now - news.lag) % _DAY, trace)
+        mean, variance = _project(tracker.newest, model.terms, (now - news.lag) % _DAY, trace)
         reach = 4 * math.sqrt(variance + fit.level_variance + fit.process_variance * waited / STEP)
         level = min(max(level, fit.level_offset + mean - reach), fit.level_offset + mean + reach)
     row[MINUTE_OF_DAY], row[SPAN] = now % _DAY, min((now - tracker.closed) / STEP, _LONGEST_SPAN)
     row[LEVEL] += (level - row[LEVEL]) / tracker.levels
     # Plasma remembers a pulse for hours, so close samples are not independent evidence.
-    row[LEVEL_WEIGHT] = min(row[SPAN] * STEP, COVERS) / model.level_minutes
+    row[LEVEL_WEIGHT] = min(row[SPAN] * STEP, COVERS) / max(model.level_memory * news.lag, COVERS)
     row[TRIALS] += news.watched / STEP
     if news.count > 0:
         row[COUNT] += news.count
@@ -421,7 +412,7 @@ def track(state: State, models: State, minutes: Floats, evidence: State) -> Floa
             _filter(tracker.current, fit, model, tracker.lag, row, traces)
             if now - tracker.closed > model.bin_minutes - 1:
                 _close(tracker, model, traces)
-        mean, variance = _project(tracker.current, int(model.terms), now % _DAY, traces[0])
+        mean, variance = _project(tracker.current, model.terms, now % _DAY, traces[0])
         median = mean if math.isnan(tracker.median) else tracker.median
         index = math.erfc((median - mean) / math.sqrt(2 * (variance + model.margin**2))) / 2
         if news.dropout:

@@ -30,24 +30,24 @@ class Hormone:
         return np.array([(*rates, self.scale_minutes, self.trough)], pulses.KINETICS)
 
     def model(self, *, rhythm: bool) -> State:
+        """`drive.MODEL` says what the numbers mean. They were chosen on the simulator, where the optimum is flat."""
         model = np.zeros(1, drive.MODEL)
         steps_a_day = 1440 / drive.STEP
         chance = self.pulses_a_day / steps_a_day
         prior = model["prior"]
-        prior["pulse_offset"], prior["pulse_gain"] = math.log(chance / (1 - chance)), 0.6
-        prior["size_gain"], prior["size_variance"] = 0.5, 0.45**2
+        prior["pulse_offset"], prior["pulse_gain"] = math.log(chance / (1 - chance)), 0.5
+        prior["size_gain"], prior["size_variance"] = 0.4, 0.45**2
         prior["level_gain"], prior["level_variance"] = 1, 0.2**2
         prior["process_variance"] = (self.wander**2 + (0 if rhythm else 8 * self.rhythm**2)) / steps_a_day
         model["guarded"], model["gain_precision"], model["variance_count"] = 1, 0.35**-2, 8
         model["terms"], model["bin_minutes"], model["pulse_weight"] = (5, 30, 2) if rhythm else (1, drive.STEP, 1)
-        model["rhythm_variance"], model["overtone_share"] = self.rhythm**2 / 2, 0.025
-        model["rhythm_drift"] = (0.15 * self.rhythm) ** 2 / steps_a_day
-        model["level_minutes"], model["margin"] = 150, 0.05
-        model["jump_variance"], model["jump_log_odds"] = 1.5 * self.rhythm**2, 8
+        model["rhythm_variance"], model["overtone_share"] = self.rhythm**2 / 2, 0.015
+        model["forgetting"] = 1 / (2 * steps_a_day)
+        model["level_memory"], model["margin"] = 3, 0.1 if rhythm else 0
         return model
 
 
-LEPTIN = Hormone(0.16, half_life=40, pulses_a_day=34, rhythm=0.25, wander=0.08, scale_minutes=300, trough=0.4)
+LEPTIN = Hormone(0.16, half_life=40, pulses_a_day=34, rhythm=0.25, wander=0.06, scale_minutes=480, trough=0.4)
 CORTISOL = Hormone(0.164, half_life=50, pulses_a_day=18, rhythm=1.0, wander=0.6, scale_minutes=90, trough=0.02)
 
 _STATE = np.dtype([("detector", pulses.DETECTOR), ("tracker", drive.TRACKER)])

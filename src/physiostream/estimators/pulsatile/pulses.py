@@ -25,6 +25,7 @@ _PENDING = 7
 _ONSETS = 3
 """Hypotheses 0 to 2 put a pulse in a third of the newest interval. Then come a huge one, and ever older ones."""
 _HUGE, _OLDER, _HYPOTHESES = _ONSETS, _ONSETS + 1, _ONSETS + 4
+_BEFORE, _BRANCH, _BLANK = range(_HYPOTHESES, _HYPOTHESES + 3)  # working places, after the next hypotheses
 
 _SHORTEST_STEP = 4.5
 LONGEST_STEP = 35.0
@@ -33,7 +34,8 @@ _DEADLINE = 30.0
 _SPIKE_CHANCE = 0.003
 _SPIKES_IN_A_ROW = 3  # more are no spikes: the sensor has a new calibration
 _PULSING = 3.0  # log odds, against no pulses at all
-_HUGE_SHARE = 0.02
+_SURE_ENOUGH = 0.55  # the chance at which a pulse is announced
+_HUGE_SHARE = 0.1
 _NEGLIGIBLE = 1e-4
 _LEAST_NOISE = 0.015
 _LONGEST_DROPOUT = 360.0
@@ -80,7 +82,7 @@ def detect(state: State, kinetics: State, minutes: Floats, values: Floats) -> tu
     detector, hormone = state[0].detector, kinetics[0]
     evidence = np.zeros(len(minutes), _EVIDENCE)
     pulses, found = np.zeros((len(minutes) + _PENDING, 3)), 0
-    scratch = np.zeros(_HYPOTHESES + 2, _HYPOTHESIS)
+    scratch = np.zeros(_BLANK + 1, _HYPOTHESIS)
     for sample in range(len(minutes)):
         news = evidence[sample]
         news.level, news.dropout = math.nan, _is_dropout(detector, hormone, minutes[sample], values[sample])
@@ -103,7 +105,8 @@ def detect(state: State, kinetics: State, minutes: Floats, values: Floats) -> tu
                 found += 1
         if not unbroken:
             _restart(detector, hormone, now, value)
-        detector.scale += (detector.level - detector.scale) * (1 - math.exp(-min(step, 60) / hormone.scale_minutes))
+        drift = min(detector.level, 5 * detector.scale) - detector.scale
+        detector.scale += drift * (1 - math.exp(-min(step, 60) / hormone.scale_minutes))
         # Only the decay of pulses reveals clearance.
         clearance = detector.clearance if detector.log_odds > _PULSING else hormone.clearance
         news.level, news.lag = math.log(detector.level), math.atan(_TURN / clearance) / _TURN + 1 / hormone.infusion
@@ -126,7 +129,8 @@ def _gather(detector: Any, now: float, value: float) -> bool:
 @kernel
 def _is_dropout(detector: Any, hormone: Any, now: float, value: float) -> bool:
     """Far lower than clearance can explain. A level that stays there for hours is believed after all."""
-    lowest = detector.level * max(math.exp(-detector.clearance * max(now - detector.time, 0.0)), hormone.trough)
+    fall = max(math.exp(-detector.clearance * (now - detector.time)), hormone.trough)
+    lowest = min(detector.level, detector.scale) * fall
     if value > 0.25 * lowest + 1e-6:
         detector.dropout_since = math.inf
         return False
@@ -172,24 +176,24 @@ def _restart(detector: Any, hormone: Any, now: float, value: float) -> None:
 @kernel
 def _advance(detector: Any, hormone: Any, scratch: Any, step: float, value: float) -> float:
     """Branch each hypothesis on what happened in this step, weigh and merge the branches, and give the likelihood."""
-    before, branch = scratch[_HYPOTHESES], scratch[_HYPOTHESES + 1]
+    before, branch = scratch[_BEFORE], scratch[_BRANCH]
     noise = detector.noise * (value**2 + (0.1 * detector.scale) ** 2)
-    size = detector.size * detector.scale
-    size_variance = max(detector.size_square - detector.size**2, (0.3 * detector.size) ** 2) * detector.scale**2
+    size = (1 - _HUGE_SHARE) * detector.size * detector.scale  # huge pulses supply the rest of the mean and spread
+    size_variance = 0.75 * max(detector.size_square - detector.size**2, 0.1 * detector.size**2) * detector.scale**2
     for slot in range(_HYPOTHESES):
-        scratch[slot].weight = 0
+        scratch[slot] = scratch[_BLANK]
     total, spiked, residual = 0.0, 0.0, 0.0
     for slot in range(_HYPOTHESES - 1, -1, -1):
         if detector.hypotheses[slot].weight < _NEGLIGIBLE:
             continue
-        scratch[_HYPOTHESES] = detector.hypotheses[slot]
+        scratch[_BEFORE] = detector.hypotheses[slot]
         _predict(before, hormone.infusion, step, detector.scale)
         # Pulses are spaced more evenly than chance would have them.
-        ripeness = ((before.since_pulse - step / 2) * max(detector.rate, hormone.pulse_rate) / 0.7) ** 4
-        chance = 1 - math.exp(-detector.rate * step * (0.04 + 2.5 * ripeness / (1 + ripeness)))
+        ripeness = ((before.since_pulse - step / 2) * max(detector.rate, hormone.pulse_rate) / 0.68) ** 3.5
+        chance = 1 - math.exp(-detector.rate * step * (0.03 + 2.6 * ripeness / (1 + ripeness)))
         aged = scratch[min(max(slot + 1, _OLDER), _HYPOTHESES - 1)]
         for kind in range(-1, _HUGE + 1):
-            scratch[_HYPOTHESES + 1] = before
+            scratch[_BRANCH] = before
             if kind < 0:
                 branch.weight *= 1 - chance
             elif kind < _HUGE:
@@ -198,7 +202,7 @@ def _advance(detector: Any, hormone: Any, scratch: Any, step: float, value: floa
                 _add_pulse(branch, hormone.infusion, step, onset, step / _ONSETS, size, size_variance)
             else:
                 branch.weight *= chance * _HUGE_SHARE
-                _add_pulse(branch, hormone.infusion, step, step / 2, step, 3 * size, 9 * size**2)
+                _add_pulse(branch, hormone.infusion, step, step / 2, step, 2 * size, size**2 + detector.scale**2)
             if _observe(branch, value, noise, _NEGLIGIBLE * total):
                 total += branch.weight
                 residual += branch.weight * ((value - branch.mean[_LEVEL]) ** 2 + branch.covariance[_LEVEL, _LEVEL])
@@ -217,7 +221,7 @@ def _advance(detector: Any, hormone: Any, scratch: Any, step: float, value: floa
         kept.weight /= total
         detector.hypotheses[slot] = kept
         detector.level += kept.weight * max(kept.mean[_LEVEL], 0.01 * value)
-        detector.basal += kept.weight * kept.mean[_BASAL]
+        detector.basal += kept.weight * max(kept.mean[_BASAL], 0.0)
         detector.clearance += kept.weight * kept.mean[_CLEARANCE]
     detector.spikes = detector.spikes + 1 if spiked > total / 2 else 0
     detector.noise_count = min(detector.noise_count + 0.3, 100)
@@ -289,7 +293,7 @@ def _predict(hypothesis: Any, infusion: float, step: float, scale: float) -> Non
         for i in range(_STATES):
             for j in range(i):
                 covariance[i, j], covariance[j, i] = covariance[j, i], covariance[i, j]
-    covariance[_BASAL, _BASAL] += ((0.1 * scale * clearance) ** 2 + (0.4 * mean[_BASAL]) ** 2) * step / 1440
+    covariance[_BASAL, _BASAL] += ((0.1 * scale * clearance) ** 2 + (0.3 * mean[_BASAL]) ** 2) * step / 1440
     covariance[_CLEARANCE, _CLEARANCE] += (0.05 * clearance) ** 2 * step / 1440
     covariance[_LEVEL, _LEVEL] += (0.003 * level) ** 2 * step
     hypothesis.since_pulse += step
@@ -320,7 +324,7 @@ def _add_pulse(
 
 @kernel
 def _observe(hypothesis: Any, value: float, noise: float, least_weight: float) -> bool:
-    """The Kalman update, kept non-negative. False if the hypothesis is no longer worth keeping."""
+    """The Kalman update. False if the hypothesis has become too unlikely, or needs a negative pulse."""
     mean, covariance = hypothesis.mean, hypothesis.covariance
     error, precision = value - mean[_LEVEL], 1 / (covariance[_LEVEL, _LEVEL] + noise)
     hypothesis.weight *= math.exp(-0.5 * error**2 * precision) * math.sqrt(precision / (2 * math.pi))
@@ -334,7 +338,6 @@ def _observe(hypothesis: Any, value: float, noise: float, least_weight: float) -
                 covariance[i, j] -= covariance[i, _LEVEL] * covariance[j, _LEVEL] * precision
     for i in range(_STATES):
         covariance[i, _LEVEL] = covariance[_LEVEL, i] = covariance[i, _LEVEL] * noise * precision
-    mean[_POOL], mean[_BASAL] = max(mean[_POOL], 0.0), max(mean[_BASAL], 0.0)
     mean[_CLEARANCE] = min(max(mean[_CLEARANCE], _SLOWEST), _FASTEST)
     return bool(hypothesis.pending[0, _CHANCE] == 0 or mean[_LAST_SIZE] > 0)
 
@@ -410,7 +413,7 @@ def _decide(detector: Any, age: int, pulse: Floats) -> bool:
         later += used * share
         rival = max(rival, used * share)
     own = chance + detector.carry
-    if own + later < 0.45 or own < rival or chance < 0.05 or size <= 0:
+    if own + later < _SURE_ENOUGH or own < 0.6 * rival or chance < 0.05 or size <= 0:
         detector.carry = own * math.exp(-minutes / 20) if own > 0 or minutes < 7 else 0
         return False
     pulse[1], pulse[2] = start + onset / (chance + later), size / (chance + later)

@@ -41,12 +41,12 @@ class Settings(Options):
 
 
 class PulsatileTrack(Track):
-    version = 2
+    version = 3
 
     def __init__(self, signal: str, settings: Settings) -> None:
         hormone = settings.hormone(signal)
         self.name, self.signals = signal, (signal,)
-        self.settings = {"rhythm": settings.rhythm, **asdict(hormone)}
+        self.settings = {"rhythm": settings.rhythm, "hormone": asdict(hormone)}
         index = {name: number() for name in ("value", "state", "low", "high", "median")}
         pulse = {"time": TIME, "detected_at": TIME, "value": number(SIGNALS[signal].unit)}
         self.readings = (ReadingKind(INDEX_NAMES[signal], index, QUALITIES), ReadingKind(f"{signal}_pulse", pulse))
