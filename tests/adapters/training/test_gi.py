@@ -48,6 +48,11 @@ def test_copies_of_a_food_cannot_flatter_the_figures(tmp_path):
     assert judge_gi(read_foods(saved(pd.concat([noise] * 8), tmp_path)), hidden=9)[-1]["r2"] < 0.1
 
 
+def test_cells_may_repeat_their_unit(tmp_path):
+    typed = read_foods(saved(foods().assign(fat_g=foods().fat_g.astype(str) + " g"), tmp_path))
+    assert typed.foods[:, 4].tolist() == foods().fat_g.tolist()
+
+
 def test_held_out_accuracy_on_real_foods():
     tested = read_foods(shared_data("foods/nci_gi_fndds.csv"), "gi_kind=linked_single")
     _, ridge, *networks = judge_gi(tested, hidden=9)
@@ -66,7 +71,8 @@ def test_held_out_accuracy_on_real_foods():
         (foods().assign(gi=[50] * 39 + ["high"]), "row 41: gi is 'high'"),
         (foods().assign(lipid_g=1), "both fat_g and lipid_g"),
         (foods().assign(group=[1, 2] * 20), "2 separately tested foods"),
-        (foods()[:0], "0 separately tested foods"),
+        (foods()[:0], "no rows"),
+        (foods().assign(gi=None), "column gi is empty"),
     ],
 )
 def test_a_wrong_table_is_refused_with_its_cause(tmp_path, table, cause):

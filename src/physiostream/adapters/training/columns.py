@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 class Columns:
     def __init__(self, path: Path, most_rows: int) -> None:
         self.path, self.rows = path, read_table(path)
+        if self.rows.empty:
+            raise UserError(f"{path} has no rows under its header")
         if len(self.rows) > most_rows:
             raise UserError(f"{path} has {len(self.rows)} rows; the limit is {most_rows}")
         self._used: set[str] = set()
@@ -37,17 +39,22 @@ class Columns:
     def need(self, *spellings: str) -> str:
         if (name := self.find(*spellings)) is None:
             raise UserError(f"{self.path} has no column {spellings[0]}; it has {', '.join(self.rows.columns)[:300]}")
+        if len(self.rows) and self.rows[name].isna().all():
+            raise UserError(f"{self.path}: column {name} is empty")
         return name
 
     def texts(self, name: str) -> "pd.Series[Any]":
         """In lower case. A number reads the same in a column of whole numbers and in one with gaps."""
         return self.rows[name].map(lambda cell: str(cell).strip().lower().removesuffix(".0"), na_action="ignore")
 
-    def numbers(self, name: str | None, low: float, high: float, factor: float = 1) -> Floats:
-        """Times `factor`. A column that is absent is all NaN."""
+    def numbers(self, name: str | None, low: float, high: float, unit: str = "", factor: float = 1) -> Floats:
+        """Times `factor`. A cell may end in `unit`. A column that is absent is all NaN."""
         if name is None:
             return np.full(len(self.rows), np.nan)
-        numbers = pd.to_numeric(self.rows[name], errors="coerce") * factor
+        cells = self.rows[name].map(
+            lambda cell: cell.lower().removesuffix(unit.lower()) if isinstance(cell, str) else cell
+        )
+        numbers = pd.to_numeric(cells, errors="coerce") * factor
         self._refuse(name, ~numbers.between(low, high), f"a number from {low / factor:g} to {high / factor:g}")
         return numbers.to_numpy(np.float64)
 

@@ -70,7 +70,7 @@ def _nutrients(table: Columns) -> Floats:
     found = [(table.need if name in _NEEDED else table.find)(name, *_OTHER_NAMES.get(name, ())) for name in COLUMNS]
     foods = np.column_stack(
         [
-            table.numbers(column, 0, 100 if name.endswith("_g") else 950)
+            table.numbers(column, 0, *((100, "g") if name.endswith("_g") else (950, "kcal")))
             for name, column in zip(COLUMNS, found, strict=True)
         ]
     )

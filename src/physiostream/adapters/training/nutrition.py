@@ -73,7 +73,7 @@ def _people(table: Columns) -> Ints:
 
 def _weight_loss_points(table: Columns) -> Floats:
     name = table.need("weight_loss_1m_pct", "weight_loss_1m_%", "weight_loss_1m")
-    points = np.array([month_points(loss) for loss in table.numbers(name, -100, 100)])
+    points = np.array([month_points(loss) for loss in table.numbers(name, -100, 100, "%")])
     if not (points > 0).any():
         raise UserError(f"nobody in {table.path} lost 2% of their weight; in {name}, write a loss of 5% as 5")
     return points
@@ -86,7 +86,7 @@ def _measurement(table: Columns, name: str) -> Floats:
         signal = SIGNALS[name]
         column = table.find_by(lambda column: (found := names.measure(column)) is not None and found.signal == name)
         unit = (measure.unit if (measure := names.measure(column or "")) else None) or signal.unit
-        values = table.numbers(column, signal.low, signal.high, signal.factor(unit) or 1)
+        values = table.numbers(column, signal.low, signal.high, unit, signal.factor(unit) or 1)
     if 0 < (filled := np.count_nonzero(~np.isnan(values))) < _FILLED * len(values):
         log.info("Left out %s, which only %d of the rows have", name, filled)
         return np.full(len(values), np.nan)
