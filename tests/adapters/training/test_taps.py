@@ -29,9 +29,9 @@ def clinic(people=10, each=30):
 
 @pytest.fixture
 def trained(tmp_path):
-    def run(table, label_max=10):
+    def run(table, label="TFC", label_max=10):
         table.to_csv(tmp_path / "taps.csv", index=False)
-        return train(tmp_path / "taps.csv", "TFC", label_max, 0)
+        return train(tmp_path / "taps.csv", label, label_max, 0)
 
     return run
 
@@ -90,6 +90,12 @@ def test_other_forms_of_the_same_taps_give_the_same_model(trained):
     assert trained(table.drop(columns=["x", "y", "xt", "yt"]).rename(columns=str.upper)) == expected
     assert trained(table.assign(delta=0, xt=100 + table.delta / 2, dpi=160)) == expected
     assert trained(table.assign(TFC=table.TFC * 2), label_max=20) == expected
+
+
+def test_is_sick_can_stand_in_for_a_rating(trained):
+    table = clinic(5, 10)
+    sick = (table.delta > 40).astype(int)
+    assert trained(table.assign(IsSick=sick).drop(columns="TFC"), "IsSick") == trained(table.assign(TFC=10 - 10 * sick))
 
 
 @pytest.mark.parametrize(

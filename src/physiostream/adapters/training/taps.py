@@ -1,5 +1,6 @@
 """From a clinic's table of labelled taps to a `tap_network` model and its figures on held-out people."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from physiostream.estimators.models import Model
 from physiostream.estimators.tapping import REFERENCE_DPI, TapScorer
 from physiostream.monitor.details.tap import DENSEST, FARTHEST, SLOWEST_S, SPARSEST
 
+log = logging.getLogger(__name__)
+
 _FOLDS = 5
 _STOPPING_SHARE = 0.15  # the paper's share for validation
 _COORDINATES = ("x", "y", "xt", "yt")
@@ -24,8 +27,7 @@ def train(path: Path, label: str, label_max: float, seed: int) -> tuple[Model, l
     table = _Table(path)
     taps = np.column_stack([table.numbers("rt", 0, SLOWEST_S, "; it is in seconds"), table.misses()])
     people = table.people()
-    hint = "; for another scale, such as the clinical TFC's, pass --label-max 13"
-    labels = table.numbers(label, 0, label_max, hint) * TOP_SCORE / label_max
+    labels = table.ratings(label, label_max)
     count = int(people.max(initial=-1)) + 1
     if count < _FOLDS:
         raise UserError(f"{path} has taps from {count} people; judging on held-out people takes at least {_FOLDS}")
@@ -60,6 +62,14 @@ class _Table:
             misses = np.hypot(xt - x, yt - y)
         return misses * REFERENCE_DPI / self.numbers("dpi", SPARSEST, DENSEST) if "dpi" in self.rows else misses
 
+    def ratings(self, name: str, best: float) -> Floats:
+        """From 0 to 10, where higher is better."""
+        if name.lower() == "issick":
+            log.warning("IsSick rates people as 0 or 10, so this model's stages only say which group a tap resembles")
+            return TOP_SCORE * (1 - self.numbers(name, 0, 1))
+        hint = "; for another scale, such as the clinical TFC's, pass --label-max 13"
+        return self.numbers(name, 0, best, hint) * TOP_SCORE / best
+
     def people(self) -> Ints:
         """Numbered in the order in which they appear."""
         return np.asarray(pd.factorize(self._column("User"))[0], np.int64)
@@ -78,7 +88,7 @@ class _Table:
         if key not in self.rows:
             raise UserError(
                 f"{self.path} has no column {name}. It needs User, rt, either x, y, xt and yt or delta,"
-                " and a rating of each tap: TFC, or the column that --label names"
+                " and a rating of each tap: TFC, or another column, as in --label IsSick"
             )
         cells = self.rows[key]
         for row in cells.index[cells.isna()]:
