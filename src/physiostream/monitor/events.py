@@ -20,6 +20,9 @@ class Reject(Struct, frozen=True, omit_defaults=True, tag="reject"):
     message: str
     where: str | None = None
     """The place in a file or a batch."""
+    device: str = ""
+    boot: str = ""
+    seq: int | None = None
 
 
 class Revised(Struct, frozen=True, tag="revised", rename={"since": "from"}):
@@ -41,6 +44,8 @@ class Alert(Struct, frozen=True, omit_defaults=True, tag="alert"):
     severity: Severity
     time: datetime
     message: str
+    summary: str
+    """The message without any measured value."""
     since: datetime
     """When the episode began."""
     source: str
@@ -50,3 +55,29 @@ class Alert(Struct, frozen=True, omit_defaults=True, tag="alert"):
     """Why a firing alert was sent again."""
     withdrawn: bool = False
     """Later data showed that this alert should not have fired."""
+
+
+class Notice(Struct, frozen=True, tag="notice"):
+    """Something for whoever runs the engine."""
+
+    subject: str
+    reason: Literal["unknown_subject", "quarantined"]
+    message: str
+
+
+Ranges = list[tuple[int, int]]
+"""Sorted, separate ranges, with both ends included."""
+
+
+class Receipt(Struct, frozen=True, tag="receipt"):
+    """What became of each `seq` of one boot of one device."""
+
+    subject: str
+    device: str
+    boot: str
+    stored: Ranges
+    refused: Ranges
+    missing: Ranges
+
+
+Event = Alert | Notice | Receipt | Reject | Revised

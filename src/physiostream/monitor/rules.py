@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, StrictBool, model_validator
 
 from physiostream.monitor.events import Severity
 from physiostream.monitor.times import parse_duration
@@ -33,7 +33,8 @@ class Rule(Options):
     """Fire while a category or flag is one of these."""
     changes: bool = False
     """Fire when a category differs from the one before."""
-    silent: bool = False
+    silent: StrictBool | Duration = False
+    """Fire when a stream stops: for its signal's freshness limit, or for this long."""
 
     clear: Quantity | None = None
     """A firing alert resolves only past this level, so a value that hovers gives one alert."""
@@ -43,7 +44,9 @@ class Rule(Options):
     clear_hold: Duration = 0
     severity: Severity = "warning"
     repeat: Duration | None = None
+    """Send it again this often, until it is acknowledged."""
     escalate: Duration | None = None
+    """Raise its severity one step, if it goes unacknowledged this long."""
     message: str = ""
     """What happened, without a measured value: mail and chat may show it."""
     enabled: bool = True
@@ -60,4 +63,6 @@ class Rule(Options):
             raise ValueError('`rises` and `falls` go with `per`, as in falls = "30 mg/dL", per = "15 min"')
         if self.within is not None and tests[0] not in ("below", "above"):
             raise ValueError("`within` goes with `below` or `above`")
+        if self.repeat == 0 or self.escalate == 0:
+            raise ValueError("`repeat` and `escalate` must be longer than 0 s")
         return self

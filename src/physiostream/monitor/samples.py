@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from physiostream.monitor.events import Reject
 from physiostream.monitor.signals import SIGNALS, Signal
 from physiostream.monitor.times import SECOND, stamp
 
@@ -61,6 +62,12 @@ class Sample(Struct, frozen=True, gc=False):
     """The true value lies on this side of `value`."""
     details: Any = None
     action: Action | None = None
+    seq: int | None = None
+    boot: str = ""
+    """`seq` and `boot` serve receipts, and are not stored."""
+
+    def reject(self, reason: str, message: str) -> Reject:
+        return Reject(self.subject, reason, message, None, self.device, self.boot, self.seq)
 
 
 def parse_sample(record: object, subject: str | None = None) -> Sample:
@@ -81,13 +88,15 @@ def parse_sample(record: object, subject: str | None = None) -> Sample:
     signal = SIGNALS.get(message.signal)
     if signal is None:
         raise RefusedError("unknown_signal", f"{_quote(message.signal)} is none of {', '.join(SIGNALS)}")
-    time, device, action = _time(message.time), message.device or "", message.action
-    if action == "retract":
-        return Sample(subject, signal.name, time, 0.0, device, action=action)
-    if signal.details is not None:
-        return Sample(subject, signal.name, time, 0.0, device, None, _details(record, signal.details), action)
-    value, censored = _measurement(message, signal)
-    return Sample(subject, signal.name, time, value, device, censored, None, action)
+    time, value, censored, details = _time(message.time), 0.0, None, None
+    if message.action == "retract":
+        pass
+    elif signal.details is None:
+        value, censored = _measurement(message, signal)
+    else:
+        details = _details(record, signal.details)
+    device, boot = message.device or "", message.boot or ""
+    return Sample(subject, signal.name, time, value, device, censored, details, message.action, message.seq, boot)
 
 
 @lru_cache(maxsize=4096)

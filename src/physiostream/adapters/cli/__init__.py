@@ -11,6 +11,7 @@ import typer
 
 from physiostream.adapters.cli import commands, train
 from physiostream.adapters.errors import UserError
+from physiostream.monitor.errors import SettingsError
 
 
 def _gather(package: ModuleType, summary: str) -> typer.Typer:
@@ -31,6 +32,6 @@ def main() -> None:
         app(prog_name="physiostream")
     except BrokenPipeError:  # a reader such as `head` has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (UserError, OSError) as error:
+    except (UserError, SettingsError, OSError) as error:
         print(f"physiostream: {error}", file=sys.stderr)
         sys.exit(2)

@@ -10,6 +10,7 @@ import msgspec
 from physiostream.adapters.cli.options import Format
 from physiostream.adapters.csv_text import write_csv
 
+EVENT_COLUMNS = ("time", "subject", "type", "name", "value", "quality")
 _ROWS_AT_ONCE = 1000
 
 

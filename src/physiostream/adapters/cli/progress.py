@@ -1,0 +1,25 @@
+"""Progress bars, on standard error. They show only on a terminal, and go when the work is done."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+Report = Callable[[int, int], None]
+"""Takes how much is done, and how much there is."""
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], Report]]:
+    """Gives a function that adds a bar."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    # Results that scroll on the same terminal are progress enough, and would tear the bar.
+    hidden = not sys.stderr.isatty() or sys.stdout.isatty()
+    with Progress(console=Console(stderr=True), transient=True, disable=hidden, redirect_stdout=False) as bars:
+
+        def add(label: str) -> Report:
+            task = bars.add_task(label, total=None)
+            return lambda done, total: bars.update(task, completed=done, total=total)
+
+        yield add

@@ -1,0 +1,7 @@
+"""The wall clock."""
+
+from time import time_ns
+
+
+def now() -> int:
+    return time_ns() // 1_000_000

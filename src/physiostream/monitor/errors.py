@@ -1,0 +1,17 @@
+"""The error for a wrong config. It has a file of its own so that the command line can name it and still start fast."""
+
+from typing import TYPE_CHECKING, Self
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+
+class SettingsError(ValueError):
+    """The message starts with the key at fault."""
+
+    @classmethod
+    def of(cls, error: "ValidationError", table: str = "") -> Self:
+        first = error.errors(include_input=False)[0]  # the input may be a secret
+        key = ".".join(filter(None, [table, *map(str, first["loc"])]))
+        problem = "is not a setting" if first["type"] == "extra_forbidden" else first["msg"]
+        return cls(f"{key}: {problem.removeprefix('Value error, ')}")

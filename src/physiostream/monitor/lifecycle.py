@@ -1,0 +1,56 @@
+"""The life of an alert, as one table. A trigger that is not listed for a phase changes nothing."""
+
+from enum import StrEnum, auto
+
+
+class Phase(StrEnum):
+    RESOLVED = auto()
+    PENDING = auto()
+    FIRING = auto()
+    ACKNOWLEDGED = auto()
+    SNOOZED = auto()
+    SNOOZED_RESOLVED = auto()  # it cleared, and the snooze still runs
+    SNOOZED_AGAIN = auto()  # it breached again during the snooze, and nobody was told
+
+
+class Trigger(StrEnum):
+    BREACH = auto()
+    FIRE = auto()  # the breach has lasted for the rule's hold time
+    WORSEN = auto()  # its severity rose
+    CLEAR = auto()
+    ACKNOWLEDGE = auto()
+    SNOOZE = auto()
+    SNOOZE_ENDED = auto()
+    REPEAT = auto()
+    ESCALATION = auto()
+
+
+TELL, QUIET = True, False
+
+LIFECYCLE: dict[tuple[Phase, Trigger], tuple[Phase, bool]] = {
+    (Phase.RESOLVED, Trigger.BREACH): (Phase.PENDING, QUIET),
+    (Phase.RESOLVED, Trigger.FIRE): (Phase.FIRING, TELL),
+    (Phase.PENDING, Trigger.FIRE): (Phase.FIRING, TELL),
+    (Phase.PENDING, Trigger.CLEAR): (Phase.RESOLVED, QUIET),
+    (Phase.FIRING, Trigger.WORSEN): (Phase.FIRING, TELL),
+    (Phase.FIRING, Trigger.REPEAT): (Phase.FIRING, TELL),
+    (Phase.FIRING, Trigger.ESCALATION): (Phase.FIRING, TELL),
+    (Phase.FIRING, Trigger.ACKNOWLEDGE): (Phase.ACKNOWLEDGED, QUIET),
+    (Phase.FIRING, Trigger.SNOOZE): (Phase.SNOOZED, QUIET),
+    (Phase.FIRING, Trigger.CLEAR): (Phase.RESOLVED, TELL),
+    (Phase.ACKNOWLEDGED, Trigger.WORSEN): (Phase.FIRING, TELL),
+    (Phase.ACKNOWLEDGED, Trigger.SNOOZE): (Phase.SNOOZED, QUIET),
+    (Phase.ACKNOWLEDGED, Trigger.CLEAR): (Phase.RESOLVED, TELL),
+    (Phase.SNOOZED, Trigger.WORSEN): (Phase.FIRING, TELL),
+    (Phase.SNOOZED, Trigger.ACKNOWLEDGE): (Phase.ACKNOWLEDGED, QUIET),
+    (Phase.SNOOZED, Trigger.SNOOZE): (Phase.SNOOZED, QUIET),
+    (Phase.SNOOZED, Trigger.SNOOZE_ENDED): (Phase.FIRING, TELL),
+    (Phase.SNOOZED, Trigger.CLEAR): (Phase.SNOOZED_RESOLVED, TELL),
+    (Phase.SNOOZED_RESOLVED, Trigger.FIRE): (Phase.SNOOZED_AGAIN, QUIET),
+    (Phase.SNOOZED_RESOLVED, Trigger.WORSEN): (Phase.FIRING, TELL),
+    (Phase.SNOOZED_RESOLVED, Trigger.SNOOZE_ENDED): (Phase.RESOLVED, QUIET),
+    (Phase.SNOOZED_AGAIN, Trigger.WORSEN): (Phase.FIRING, TELL),
+    (Phase.SNOOZED_AGAIN, Trigger.SNOOZE): (Phase.SNOOZED_AGAIN, QUIET),
+    (Phase.SNOOZED_AGAIN, Trigger.SNOOZE_ENDED): (Phase.FIRING, TELL),
+    (Phase.SNOOZED_AGAIN, Trigger.CLEAR): (Phase.SNOOZED_RESOLVED, QUIET),
+}

@@ -1,0 +1,30 @@
+"""What one call of the engine gave."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+import numpy as np
+
+from physiostream.monitor.events import Alert, Event, Record
+from physiostream.monitor.readings import SAMPLE_TIME, Readings
+from physiostream.monitor.samples import Sample
+from physiostream.monitor.times import BEGINNING, from_datetime
+
+
+@dataclass(slots=True)
+class Outcome:
+    readings: list[Readings] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    stored: list[Sample] = field(default_factory=list)
+    """The samples that were new, or that changed the log."""
+    duplicates: int = 0
+    skipped: int = 0
+    """Measurements in a standard format that no signal takes."""
+
+    def records(self) -> list[Record]:
+        """Every event as JSON, in the order of the samples behind them."""
+        records = [record for readings in self.readings for record in readings.events()]
+        records += msgspec.to_builtins(self.events)
+        times = [from_datetime(event.time) if isinstance(event, Alert) else BEGINNING for event in self.events]
+        order = np.concatenate([*(readings.rows[:, SAMPLE_TIME] for readings in self.readings), times])
+        return [records[index] for index in order.argsort(kind="stable").tolist()]

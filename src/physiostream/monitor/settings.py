@@ -1,0 +1,55 @@
+"""The engine's share of the config file."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveInt, StringConstraints, ValidationError
+
+from physiostream.estimators.models import Model
+from physiostream.monitor.errors import SettingsError
+from physiostream.monitor.events import Record
+from physiostream.monitor.rules import Duration
+from physiostream.monitor.samples import SUBJECT_ID
+from physiostream.monitor.times import HOUR, MINUTE
+from physiostream.monitor.track import Models, Options, RuleTables, Track
+from physiostream.monitor.tracks import plugins
+
+Name = Annotated[str, StringConstraints(pattern=f"^{SUBJECT_ID.pattern}$")]
+"""Safe as one level of a topic."""
+
+
+class Limits(Options):
+    subjects: PositiveInt = 250_000
+    """Ids beyond this many are refused, unless they are on the roster."""
+    subjects_in_memory: PositiveInt = 100_000
+    idle: Duration = 6 * HOUR
+    """A subject that has sent nothing for this long leaves memory."""
+    silence_grace: Duration = 15 * MINUTE
+    """After a start or a lost broker, devices get this long to catch up before they count as silent."""
+
+
+class Settings(Options):
+    tracks: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    rules: dict[Name, Record] = Field(default_factory=dict)
+    models: dict[str, Model] = Field(default_factory=dict)
+    limits: Limits = Limits()
+
+    def build_tracks(self) -> tuple[list[Track], RuleTables]:
+        """The tracks that are enabled, and their default rules."""
+        for name in self.tracks.keys() - plugins().keys():
+            raise SettingsError(f"tracks.{name}: is none of {', '.join(plugins())}")
+        tracks: list[Track] = []
+        rules: dict[str, Record] = {}
+        for name, plugin in plugins().items():
+            table = dict(self.tracks.get(name, {}))
+            if table.pop("enabled", True) is False:
+                continue
+            try:
+                options = plugin.Settings.model_validate(table)
+            except ValidationError as error:
+                raise SettingsError.of(error, f"tracks.{name}") from None
+            try:
+                tracks += plugin.build(options, Models(self.models))
+            except ValueError as error:
+                raise SettingsError(f"tracks.{name}: {error}") from None
+            rules |= plugin.RULES
+        return tracks, rules

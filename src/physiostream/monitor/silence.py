@@ -1,0 +1,159 @@
+"""Notice streams that have stopped."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from physiostream.monitor.desk import Case, Desk
+from physiostream.monitor.events import Event
+from physiostream.monitor.log import Log
+from physiostream.monitor.notes import Notes
+from physiostream.monitor.roster import Enrolment
+from physiostream.monitor.rulebook import RuleSet
+from physiostream.monitor.samples import Sample
+from physiostream.monitor.signals import SIGNALS
+from physiostream.monitor.times import BEGINNING, END, from_datetime, stamp
+from physiostream.monitor.watch import Change
+
+COHORT = "_cohort"
+"""The subject of a notice about many subjects. No person can have this id."""
+STREAMING_AFTER = 3
+"""Samples in a row, each within the freshness limit of the one before."""
+_STORM_SUBJECTS, _STORM_SHARE = 5, 0.1
+
+
+@dataclass(slots=True)
+class _Stream:
+    last: int | None
+    """None until it is looked up in the log, which spares a start with many subjects."""
+    run: int
+
+
+@dataclass(slots=True)
+class _Lapse:
+    """A stream that is silent, or well on its way."""
+
+    case: Case
+    last: int
+    limit_ms: int
+    is_silent: bool
+
+
+class Silence:
+    def __init__(
+        self, log: Log, desk: Desk, roster: Mapping[str, Enrolment], rules: Callable[[str], RuleSet], grace_ms: int
+    ) -> None:
+        self._log, self._desk, self._roster, self._rules, self._grace_ms = log, desk, roster, rules, grace_ms
+        self._notes = Notes(log, "stream", bool)
+        self._streams: dict[str, dict[str, _Stream]] = {}
+        self._listening_since = BEGINNING
+        for subject, signal, _ in self._notes:
+            self._streams.setdefault(subject, {})[signal] = _Stream(None, STREAMING_AFTER)
+        for enrolment in roster.values():
+            self.expect(enrolment)
+
+    def expect(self, enrolment: Enrolment) -> None:
+        for signal in enrolment.signals:
+            self._streams.setdefault(enrolment.subject, {}).setdefault(signal, _Stream(None, 0))
+
+    def forget(self, subject: str) -> None:
+        self._streams.pop(subject, None)
+
+    def listen_from(self, now: int) -> None:
+        """The engine could hear nothing before `now`, so silence until then is no device's fault."""
+        self._listening_since = now
+
+    def heard(self, samples: Sequence[Sample], newest_before: int, now: int) -> None:
+        """Take new, ordered samples of one subject and signal."""
+        subject, signal = samples[0].subject, SIGNALS[samples[0].signal]
+        streams = self._streams.get(subject)
+        stream = streams.get(signal.name) if streams else None
+        if stream is None:
+            if not signal.streams or samples[-1].time < now - signal.fresh_ms:
+                return
+            stream = self._streams.setdefault(subject, {})[signal.name] = _Stream(None, 0)
+        if stream.run < STREAMING_AFTER and signal.streams and samples[-1].time >= now - signal.fresh_ms:
+            last = newest_before
+            for sample in samples[-STREAMING_AFTER:]:
+                stream.run = stream.run + 1 if sample.time - last <= signal.fresh_ms else 1
+                last = sample.time
+            if stream.run >= STREAMING_AFTER:
+                self._notes.put(subject, signal.name, True)
+        stream.last = max(newest_before, samples[-1].time)
+
+    def check(self, subject: str, now: int, events: list[Event]) -> None:
+        """Judge one subject on its own clock."""
+        for lapse in self._lapses([subject], now, events):
+            self._fire(lapse, now, events)
+
+    def sweep(self, now: int, events: list[Event]) -> None:
+        """Judge everybody. Many streams that stop together are one notice: the fault is not theirs."""
+        lapses = [lapse for lapse in self._lapses(self._streams, now, events) if not self._desk.find(lapse.case)]
+        storm = max(_STORM_SUBJECTS, _STORM_SHARE * len(self._streams))
+        for found in list(self._desk.open.get(COHORT, {}).values()):
+            case, onset = self._cohort_case(found.alert.rule, found.alert.source), from_datetime(found.alert.since)
+            covered, others = _stopped_near(lapses, case, onset)
+            if len(covered) < storm:
+                self._desk.report(case, Change(False, now, onset, found.alert.severity), now, events)
+            elif found.is_breaching:
+                lapses = others
+        while lapse := next((lapse for lapse in lapses if lapse.is_silent), None):
+            case = self._cohort_case(lapse.case.name, lapse.case.source)
+            together, lapses = _stopped_near(lapses, case, lapse.last)
+            if len(together) >= storm and case.rule:
+                detail = f"{len(together)} subjects' {case.source} stopped near {stamp(lapse.last)}"
+                if self._desk.report(
+                    case, Change(True, now, lapse.last, case.rule.severity, None, detail), now, events
+                ):
+                    continue
+            for lapse in together:
+                self._fire(lapse, now, events)
+
+    def _lapses(self, subjects: Iterable[str], now: int, events: list[Event]) -> Iterator[_Lapse]:
+        """Also resolves the alerts of streams that are back, or no longer expected."""
+        for subject in subjects:
+            is_open = subject in self._desk.open
+            for name, rule in self._rules(subject).silence:
+                for signal, stream in self._streams.get(subject, {}).items():
+                    if rule.on not in ("", signal):
+                        continue
+                    limit_ms = SIGNALS[signal].fresh_ms if rule.silent is True else int(rule.silent)
+                    if stream.last is None:
+                        stream.last = self._log.newest(subject).get(signal, BEGINNING)
+                    if now - stream.last <= limit_ms // 2 and not is_open:
+                        continue
+                    last, case = self._counted_from(subject, signal, stream, now), Case(subject, name, signal, rule)
+                    if now - last <= limit_ms and is_open:
+                        self._desk.report(case, Change(False, now, last, rule.severity), now, events)
+                    if now - last > limit_ms // 2:
+                        patient = now - self._listening_since < min(self._grace_ms, limit_ms)
+                        yield _Lapse(case, last, limit_ms, now - last > limit_ms and not patient)
+
+    def _counted_from(self, subject: str, signal: str, stream: _Stream, now: int) -> int:
+        """When this stream's silence began, or END if it is not expected now."""
+        last, streaming = stream.last or BEGINNING, stream.run >= STREAMING_AFTER
+        if not self._roster:
+            return last if streaming else END
+        if (enrolment := self._roster.get(subject)) is None:
+            return END
+        start, end = enrolment.period()
+        expected = signal in enrolment.signals if enrolment.signals else streaming
+        return max(last, start) if expected and now < end else END
+
+    def _fire(self, lapse: _Lapse, now: int, events: list[Event]) -> None:
+        if lapse.is_silent and lapse.case.rule:
+            detail = f"no {lapse.case.source} since {stamp(lapse.last)}"
+            self._desk.report(
+                lapse.case, Change(True, now, lapse.last, lapse.case.rule.severity, None, detail), now, events
+            )
+
+    def _cohort_case(self, name: str, signal: str) -> Case:
+        return Case(COHORT, name, signal, self._rules(COHORT).rules.get(name))
+
+
+def _stopped_near(lapses: list[_Lapse], case: Case, time: int) -> tuple[list[_Lapse], list[_Lapse]]:
+    """The lapses of this rule and signal that began near `time`, and the others."""
+    near: list[_Lapse] = []
+    others: list[_Lapse] = []
+    for lapse in lapses:
+        (near if lapse.case.key == case.key and abs(lapse.last - time) <= lapse.limit_ms // 2 else others).append(lapse)
+    return near, others
