@@ -67,7 +67,8 @@ def test_an_export_reads_in_a_language_that_we_have_never_seen(tmp_path_factory,
     top = 0 if name == "clarity.csv" else 1
     kept = ("mg/dL/min", "mg/dL", "mmol/L")
     header = [f"{word()} {next((unit for unit in kept if unit in cell), '')}" for cell in rows[top]]
-    words = {"EGV": word() + "1", "Calibration": word() + "2", "Carbs": word() + "3", "Low": "Niedrig"}
+    words = {"EGV": word() + "1", "Calibration": word() + "2", "Carbs": word() + "3"}
+    words["Low"] = data.draw(st.sampled_from(["Niedrig", "Nivel bajo", "Låg", "Низкий"]))
     body = [[words.get(cell, cell) for cell in row] for row in rows[top + 1 :]]
     text = as_csv([*rows[:top], header, *(body[::-1] if newest_first else body)], delimiter=";")
     samples = read(saved(tmp_path_factory.mktemp("language"), text), **BERLIN)

@@ -92,7 +92,7 @@ def _regularity(text: str, delimiter: str) -> tuple[bool, int]:
     cuts, width = max(
         ((count * (width - 1), width) for width, count in Counter(map(len, rows)).items()), default=(0, 0)
     )
-    has_header = any(len(row) == width and 2 * sum(cell[:1].isdigit() for cell in row) < width for row in rows)
+    has_header = any(len(row) >= width - 1 and 2 * sum(cell[:1].isdigit() for cell in row) < len(row) for row in rows)
     return has_header, cuts if delimiter == "," else 2 * cuts  # commas also come in numbers and in prose
 
 

@@ -51,9 +51,15 @@ def _glucose_unit(name: str) -> str | None:
     return None if _RATE.search(plain) else next((unit for unit, form in _UNITS.items() if form.search(plain)), None)
 
 
+def _beyond_range(text: str) -> str:
+    """Our word for one such as "Niedrig" or "Nivel alto", or else nothing."""
+    if any(map(str.isdigit, text)):
+        return ""
+    return next((_WORDS[word] for word in names.words(text) if word in _WORDS), "")
+
+
 def _glucose(value: str, unit: str, device: str) -> Record:
-    value = value if value[:1].isdigit() else _WORDS.get(names.squashed(value), value)
-    return {"signal": "glucose", "value": value, "unit": unit, "device": device}
+    return {"signal": "glucose", "value": _beyond_range(value) or value, "unit": unit, "device": device}
 
 
 class _Export(Layout):
@@ -89,7 +95,7 @@ class Clarity(_Export):
     def find(self, row: Row) -> Iterator[Found]:
         if self.cell(row, "signal") in self.sensor_kinds:
             subtype = "".join(row[self.columns["signal"] + 1 :][:1])
-            value = row[self.value] or _WORDS.get(names.squashed(subtype), "")
+            value = row[self.value] or _beyond_range(subtype)
             yield self.value, _glucose(value, self.unit, "dexcom")
         elif self.time(row):  # the other rows hold the person's name and alert settings
             yield "calibrations" if row[self.value] else "events such as insulin and carbohydrate"

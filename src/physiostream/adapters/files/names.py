@@ -25,7 +25,7 @@ ROLES = {role: names.split() for role, names in _ROLES.items()}
 """The names that a column of each role goes by, the surest first."""
 
 _SYNONYMS = {
-    "glucose": "glukose glucosa glucosio glycemie glucemia glicemia blutzucker bloodsugar bg cgm",
+    "glucose": "glukose glukosewert glucosa glucosio glycemie glucemia glicemia blutzucker bloodsugar bg cgm",
     "leptin": "leptine leptina",
     "cortisol": "kortisol",
     "cck": "cholecystokinin",
@@ -41,7 +41,8 @@ _SYNONYMS = {
 }
 _SIGNAL_NAMES = {alias: name for name in SIGNALS for alias in (name.replace("_", ""), *_SYNONYMS.get(name, "").split())}
 _FILLERS = frozenset(
-    "value level reading concentration count absolute total fasting serum plasma blood sensor body vas per".split()  # noqa: SIM905
+    "value level reading concentration count absolute total fasting serum plasma blood sensor body vas per"
+    " nivel valor valeur de du".split()  # noqa: SIM905
 )
 _BRACKETS = re.compile(r"[(\[](.*)[)\]]")
 
