@@ -40,9 +40,9 @@ _SYNONYMS = {
     "lymphocytes": "lymphocyte lymphozyten linfocitos",
 }
 _SIGNAL_NAMES = {alias: name for name in SIGNALS for alias in (name.replace("_", ""), *_SYNONYMS.get(name, "").split())}
-_FILLERS = frozenset(
-    "value level reading concentration count absolute total fasting serum plasma blood sensor body vas per"
-    " nivel valor valeur de du".split()  # noqa: SIM905
+_FILLER = re.compile(
+    "value|level|reading|concentration|count|absolute|total|fasting|serum|plasma|blood|sensor|body|vas|per"
+    "|nivel|valor|valeur|de|du"
 )
 _BRACKETS = re.compile(r"[(\[](.*)[)\]]")
 
@@ -82,7 +82,7 @@ def measure(name: str) -> Measure | None:
     >>> measure("Serum GLP-1 (pmol/L)"), measure("glucose_mg_dl"), measure("Lymphocytes %")
     (Measure(signal='glp1', unit='pmol/l'), Measure(signal='glucose', unit='mg/dl'), None)
     """
-    parts = [word for word in words(name) if word not in _FILLERS]
+    parts = [word for word in words(name) if not _FILLER.fullmatch(word)]
     for cut in range(len(parts), 0, -1):
         if signal := _SIGNAL_NAMES.get("".join(parts[:cut])):
             rest = "".join(parts[cut:])
