@@ -3,6 +3,6 @@
 from physiostream.adapters.files.frames import read_table
 from physiostream.adapters.files.ordering import in_time_order
 from physiostream.adapters.files.reading import read_samples
-from physiostream.adapters.files.source import NoSubjectError, ReadOptions
+from physiostream.adapters.files.source import ReadOptions
 
-__all__ = ["NoSubjectError", "ReadOptions", "in_time_order", "read_samples", "read_table"]
+__all__ = ["ReadOptions", "in_time_order", "read_samples", "read_table"]

@@ -1,7 +1,6 @@
 """From JSON files to samples: our own records, Nightscout entries, SenML, FHIR and Open mHealth."""
 
 import re
-import time
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
@@ -9,18 +8,18 @@ from typing import Any
 
 import msgspec
 
+from physiostream.adapters import clock
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.files import json_text
 from physiostream.adapters.files.clock import Clock, Written
 from physiostream.adapters.files.exports import is_nightscout, nightscout_entry
 from physiostream.adapters.files.numbers import AmbiguousError
-from physiostream.adapters.files.source import NoSubjectError, ReadOptions, Source
+from physiostream.adapters.files.source import ReadOptions, Source
 from physiostream.monitor.events import Record, Reject
 from physiostream.monitor.formats import fhir, omh, senml
 from physiostream.monitor.formats.items import Owned
 from physiostream.monitor.payloads import parse_payload
 from physiostream.monitor.samples import SUBJECT_ID, RefusedError, Sample, parse_sample
-from physiostream.monitor.times import SECOND
 
 _SENML_LABELS = frozenset(["bn", "bt", "bu", "bv", "bver", "n", "v", "vs"])
 _OMH_KEYS = frozenset(["header", "effective_time_frame", *omh.MEASURES])
@@ -102,7 +101,7 @@ class _Documents:
             text = file.read()
         try:
             packs = map(_parse, re.split(r"(?<=\])[ \t]*[\r\n]+(?=\[)", text))
-            items = [item for pack in packs for item in senml.records(pack, round(time.time() * SECOND))]
+            items = [item for pack in packs for item in senml.records(pack, clock.now())]
         except RefusedError as refusal:
             yield Reject(None, refusal.reason, str(refusal), self.source.name)
             return
@@ -122,9 +121,7 @@ class _Documents:
 
     def _subject(self, person: str | None) -> str:
         if self.options.subject is None:
-            if person is None or not SUBJECT_ID.fullmatch(person):
-                raise NoSubjectError(self.source.name)
-            return person
+            return person if person and SUBJECT_ID.fullmatch(person) else self.options.unnamed_subject(self.source.name)
         self.people.update([person] if person else [])
         if len(self.people) > 1:
             raise UserError(f"{self.source.name} is about several people; leave out --subject to keep their own ids")
@@ -135,7 +132,7 @@ class _Documents:
         if subject is None:
             subject = self.options.subject
             if subject is None and isinstance(record, dict) and "signal" in record and not self._names_subjects:
-                raise NoSubjectError(self.source.name)
+                subject = self.options.unnamed_subject(self.source.name)
         subject = subject if isinstance(subject, str) and SUBJECT_ID.fullmatch(subject) else None
         try:
             try:

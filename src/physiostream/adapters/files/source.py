@@ -26,11 +26,13 @@ class ReadOptions:
     """The IANA zone of times that have no offset."""
     date_order: str | None = None
     """Either "dmy" or "mdy", for dates that fit both."""
+    stand_in: str | None = None
+    """For a file that is only being checked: the subject where neither it nor `subject` names one."""
 
-
-class NoSubjectError(UserError):
-    def __init__(self, name: str) -> None:
-        super().__init__(f'{name} names no subject id; give --subject ID, or add a "subject" to each sample')
+    def unnamed_subject(self, file: str) -> str:
+        if subject := self.subject or self.stand_in:
+            return subject
+        raise UserError(f'{file} names no subject id; give --subject ID, or add a "subject" to each sample')
 
 
 @dataclass

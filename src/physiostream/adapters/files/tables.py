@@ -16,7 +16,7 @@ from physiostream.adapters.files.exports import Nightscout, export_layout
 from physiostream.adapters.files.layout import Layout, unescaped
 from physiostream.adapters.files.numbers import AmbiguousError, Numbers, readings
 from physiostream.adapters.files.plain import NoLayoutError, Plain, familiarity
-from physiostream.adapters.files.source import NoSubjectError, ReadOptions, Source
+from physiostream.adapters.files.source import ReadOptions, Source
 from physiostream.monitor.events import Record, Reject
 from physiostream.monitor.samples import SUBJECT_ID, RefusedError, Sample, parse_sample
 from physiostream.monitor.signals import SIGNALS
@@ -95,7 +95,7 @@ class _Table:
         self.time_column = columns.get("date", columns.get("time"))
         if self.time_column is None:
             raise NoLayoutError(f"{sheet.where(header_row)}: no column holds the time")
-        self.subject = options.subject
+        self.options = options
         self.numbers = Numbers(self._numeric_cells, sheet.delimiter)
         self.clock = Clock(self._times, _as_named(self.layout.header[self.time_column], options))
 
@@ -146,7 +146,7 @@ class _Table:
             if self.layout.joins:
                 return
             raise UserError(f"{self.sheet.where(number)}: a second export starts here; give each its own file")
-        subject = self.layout.cell(row, "subject") if "subject" in self.layout.columns else self.subject
+        subject = self.layout.cell(row, "subject") if "subject" in self.layout.columns else self.options.subject
         try:
             if self.layout.joins and any(row[self.width :]):
                 raise RefusedError("malformed", "the row has more cells than the header; does a value hold a comma?")
@@ -162,7 +162,7 @@ class _Table:
 
     def _sample(self, number: int, row: Row, subject: str | None, column: int, record: Record) -> Sample | Reject:
         if subject is None:
-            raise NoSubjectError(self.sheet.name)
+            subject = self.options.unnamed_subject(self.sheet.name)
         at: int | None = self.time_column
         try:
             record["time"] = self.clock.read(self._written(number, row))
