@@ -2,12 +2,12 @@ import json
 import re
 
 import pytest
+from file_support import EXAMPLES, saved
+from support import ROOT, cli
 from typer.testing import CliRunner
 
-from file_support import EXAMPLES, saved
 from physiostream.adapters.cli.commands.validate import app
 from physiostream.adapters.errors import UserError
-from support import ROOT, cli
 
 SAMPLE = {"signal": "glucose", "time": "2026-01-02T09:00:00Z", "value": 99, "unit": "mg/dL"}
 
