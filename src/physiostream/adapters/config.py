@@ -8,29 +8,35 @@ from pydantic import ValidationError
 
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.mqtt.settings import MqttSettings
+from physiostream.adapters.notify.settings import NotifySettings
+from physiostream.adapters.web.settings import HttpSettings
 from physiostream.estimators.models import read_model
 from physiostream.monitor.errors import SettingsError
 from physiostream.monitor.formats.mapping import DeviceMapping
 from physiostream.monitor.settings import Settings
 
 
-class Config(Settings):
+class Config(Settings, NotifySettings):
+    http: HttpSettings = HttpSettings()
     mqtt: MqttSettings = MqttSettings()
     devices: tuple[DeviceMapping, ...] = ()
 
 
-def load_config(path: Path | None, **mqtt: str | None) -> Config:
-    """`mqtt` holds the command line's options, which win over the file's."""
+def load_config(
+    path: Path | None, *, broker: str | None = None, listen: str | None = None, http: str | None = None
+) -> Config:
+    """The command line's options win over the file's."""
     tables = {} if path is None else _read(path)
-    if given := {key: value for key, value in mqtt.items() if value is not None}:
-        if given.keys() >= {"broker", "listen"}:
-            raise UserError("give --broker to use a broker, or --listen to embed one, but not both")
-        tables["mqtt"] = tables.get("mqtt", {}) | {"broker": None} | given
+    if broker and listen:
+        raise UserError("give --broker to use a broker, or --listen to embed one, but not both")
+    if broker or listen:
+        tables.setdefault("mqtt", {}).update({"broker": broker} | ({"listen": listen} if listen else {}))
+    if http:
+        tables.setdefault("http", {})["listen"] = http
     try:
-        config = Config.model_validate(tables)
+        return Config.model_validate(tables)
     except ValidationError as error:
         raise UserError(f"{path or 'options'}: {SettingsError.of(error)}") from None
-    return config
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -38,8 +44,10 @@ def _read(path: Path) -> dict[str, Any]:
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not TOML in UTF-8: {error}") from None
-    if not isinstance(models := tables.get("models", {}), dict) or not isinstance(tables.get("mqtt", {}), dict):
-        raise UserError(f"{path}: `models` and `mqtt` are tables, written as [models] and [mqtt]")
+    for name in ("models", "mqtt", "http"):
+        if not isinstance(tables.get(name, {}), dict):
+            raise UserError(f"{path}: {name}: is a table, written as [{name}]")
+    models = tables.get("models", {})
     for name, file in models.items():
         try:
             models[name] = read_model(path.parent / file)

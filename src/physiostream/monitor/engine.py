@@ -74,6 +74,9 @@ class Engine:
         self.silence = Silence(self.log, self.desk, self.roster, self._rules, self._limits.silence_grace)
         self._swept_at, self._unswept = BEGINNING, iter(list[str]())
 
+    def reading_names(self) -> list[str]:
+        return [kind.name for track in self.tracks for kind in track.readings]
+
     def warm_up(self) -> None:
         """Load or compile every kernel now, and not at somebody's first sample."""
         for plan in self._plans.values():

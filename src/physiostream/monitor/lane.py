@@ -40,7 +40,8 @@ class Plan:
         self.channels = np.array([track.signals.index(name) if name in track.signals else -1 for name in ALL_SIGNALS])
         settings = json.dumps(dict(track.settings), sort_keys=True)
         fresh = track.start()
-        described = repr((track.name, track.version, settings, fresh.dtype.descr, fresh.shape))
+        layouts = [kind.describe() for kind in track.readings]
+        described = repr((track.name, track.version, settings, layouts, fresh.dtype.descr, fresh.shape))
         self.made_by = Provenance(
             track.name, track.version, settings, hashlib.sha256(described.encode()).hexdigest()[:12]
         )

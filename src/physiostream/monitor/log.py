@@ -20,6 +20,10 @@ class Provenance:
     fingerprint: str
     """A short hash of all the above."""
 
+    @property
+    def label(self) -> str:
+        return f"{self.track}/{self.version}/{self.fingerprint}"
+
 
 class Log(Protocol):
     """Every read sees every earlier write. Whoever drives the engine decides when they are committed."""

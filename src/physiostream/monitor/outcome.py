@@ -21,6 +21,13 @@ class Outcome:
     skipped: int = 0
     """Measurements in a standard format that no signal takes."""
 
+    def absorb(self, other: "Outcome") -> None:
+        self.readings += other.readings
+        self.events += other.events
+        self.stored += other.stored
+        self.duplicates += other.duplicates
+        self.skipped += other.skipped
+
     def records(self) -> list[Record]:
         """Every event as JSON, in the order of the samples behind them."""
         records = [record for readings in self.readings for record in readings.events()]

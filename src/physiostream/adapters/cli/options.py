@@ -30,3 +30,14 @@ TimezoneOption = Annotated[
 DateOrderOption = Annotated[
     DateOrder | None, Option("--date-order", help="Day or month first, where the dates fit both.")
 ]
+BrokerOption = Annotated[
+    str | None, Option("--broker", metavar="URL", help="A broker, as mqtt://HOST:PORT or mqtts://.")
+]
+ListenOption = Annotated[
+    str | None,
+    Option("--listen", metavar="HOST:PORT", help="The embedded broker's address.  [default: 127.0.0.1:1883]"),
+]
+HttpOption = Annotated[
+    str | None,
+    Option("--http", metavar="HOST:PORT", help="The dashboard's address, or off.  [default: 127.0.0.1:8080]"),
+]

@@ -1,0 +1,70 @@
+"""`physiostream export`, `backup` and `recompute`"""
+
+import logging
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from physiostream.adapters.cli.options import ConfigOption, DataOption, Format, FormatOption
+from physiostream.adapters.cli.output import show
+
+app = typer.Typer()
+log = logging.getLogger(__name__)
+
+SubjectsOption = Annotated[
+    list[str] | None, typer.Option("--subject", metavar="ID", help="Only this subject. It may be given more than once.")
+]
+
+
+class What(StrEnum):
+    samples = "samples"
+    readings = "readings"
+    alerts = "alerts"
+    models = "models"
+
+
+@app.command()
+def export(
+    what: What, data: DataOption = None, subject: SubjectsOption = None, style: FormatOption = Format.table
+) -> None:
+    """Print what is stored, whether or not the engine is running. Exported samples replay."""
+    from contextlib import closing
+
+    from physiostream.adapters.store.exports import COLUMNS, exported
+    from physiostream.adapters.store.reader import Reader
+    from physiostream.adapters.store.sqlite import data_folder, visit_store
+
+    with closing(visit_store(data_folder(data))) as database:
+        database.read("BEGIN")  # one moment of the store, however long this takes
+        show(exported(Reader(database), what, subject), style, COLUMNS[what])
+
+
+@app.command()
+def backup(
+    destination: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new folder. Use it as --data to restore.")],
+    data: DataOption = None,
+) -> None:
+    """Copy the store, whether or not the engine is running."""
+    from physiostream.adapters.store.sqlite import back_up, data_folder
+
+    back_up(data_folder(data), destination)
+    log.info("backed up to %s", destination)
+
+
+@app.command()
+def recompute(data: DataOption = None, subject: SubjectsOption = None, config: ConfigOption = None) -> None:
+    """Replace stored readings with those of the present models and settings. It notifies nobody."""
+    from contextlib import closing
+
+    from physiostream.adapters.live.requests import Recompute, engine_at
+    from physiostream.adapters.store.exports import chosen
+    from physiostream.adapters.store.reader import Reader
+    from physiostream.adapters.store.sqlite import data_folder, visit_store
+
+    with closing(visit_store(data_folder(data))) as database:
+        subjects = chosen(Reader(database), subject)
+    with engine_at(data_folder(data), config) as ask:
+        count = sum(ask([Recompute(name)])[0].count for name in subjects)
+    log.info("recomputed %d readings of %d subjects", count, len(subjects))

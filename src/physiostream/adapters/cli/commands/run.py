@@ -1,0 +1,42 @@
+"""`physiostream run`"""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from physiostream.adapters.cli.options import BrokerOption, ConfigOption, DataOption, HttpOption, ListenOption
+
+app = typer.Typer()
+
+
+class ClockName(StrEnum):
+    wall = "wall"
+    samples = "samples"
+
+
+@app.command()
+def run(
+    broker: BrokerOption = None,
+    listen: ListenOption = None,
+    data: DataOption = None,
+    http: HttpOption = None,
+    clock: Annotated[
+        ClockName, typer.Option(help="For accelerated feeds, samples: each subject's newest sample is its now.")
+    ] = ClockName.wall,
+    config: ConfigOption = None,
+) -> None:
+    """Run the live engine. Without --broker, it embeds one."""
+    import asyncio
+
+    from physiostream.adapters.config import load_config
+    from physiostream.adapters.live.runner import live_engine, run_until_stopped
+    from physiostream.adapters.store.sqlite import data_folder
+
+    settings = load_config(config, broker=broker, listen=listen, http=http)
+
+    async def forever() -> None:
+        async with live_engine(settings, data_folder(data), "wall" if clock is ClockName.wall else "samples"):
+            await asyncio.Event().wait()
+
+    run_until_stopped(forever())

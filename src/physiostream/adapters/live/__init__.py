@@ -1,0 +1,1 @@
+"""The live engine: commit, then acknowledge, then publish."""

@@ -1,0 +1,58 @@
+"""The engine's counters. It writes them to its store every few seconds, where any process can read them."""
+
+from collections import Counter
+
+import msgspec
+from msgspec import Struct, field
+
+from physiostream.adapters.store.reader import Reader
+from physiostream.monitor.events import Alert, Notice, Reject
+from physiostream.monitor.outcome import Outcome
+
+NOTE = "health"
+
+
+class Health(Struct):
+    """Counts run from `started`."""
+
+    started: int
+    committed: int = 0
+    """When the last commit succeeded."""
+    connected: bool = False
+    messages: int = 0
+    samples: int = 0
+    duplicates: int = 0
+    skipped: int = 0
+    readings: int = 0
+    alerts: int = 0
+    rejects: dict[str, int] = field(default_factory=Counter)
+    """By reason."""
+    notices: dict[str, int] = field(default_factory=Counter)
+    commits: int = 0
+    commit_seconds: float = 0
+    lag_seconds: float = 0
+    """How old the last stored sample was when it was committed."""
+    rebuilds_waiting: int = 0
+
+    def count(self, outcome: Outcome, now: int, seconds: float) -> None:
+        self.committed = now
+        self.duplicates += outcome.duplicates
+        self.skipped += outcome.skipped
+        if outcome.stored:
+            self.samples += len(outcome.stored)
+            self.readings += sum(len(readings.rows) for readings in outcome.readings)
+            self.commits += 1
+            self.commit_seconds += seconds
+            self.lag_seconds = (now - outcome.stored[-1].time) / 1000
+        for event in outcome.events:
+            if isinstance(event, Reject):
+                self.rejects[event.reason] += 1
+            elif isinstance(event, Notice):
+                self.notices[event.reason] += 1
+            elif isinstance(event, Alert):
+                self.alerts += 1
+
+
+def healths(reader: Reader) -> dict[str, Health]:
+    """The last word of each engine on this store, by its name."""
+    return {name: msgspec.json.decode(data, type=Health) for _, name, data in reader.notes(NOTE)}

@@ -1,0 +1,72 @@
+"""The engine on its store: each piece of work is one transaction."""
+
+import secrets
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from physiostream.adapters import clock
+from physiostream.adapters.config import Config
+from physiostream.adapters.errors import UserError
+from physiostream.adapters.live.health import Health
+from physiostream.adapters.store.outbox import MQTT, Outbox
+from physiostream.adapters.store.schema import fact, set_fact
+from physiostream.adapters.store.store import Store
+from physiostream.monitor.engine import Clock, Engine
+from physiostream.monitor.events import Alert
+from physiostream.monitor.intake import Intake
+from physiostream.monitor.outcome import Outcome
+
+Work = Callable[[int], Outcome]
+"""Takes the time now."""
+
+
+class Processor:
+    def __init__(self, config: Config, store: Store, wanted_clock: Clock | None = None) -> None:
+        """Without `wanted_clock`, it is the store's own."""
+        self.config, self.store, self.outbox = config, store, Outbox(store.database)
+        self.engine = Engine(config, store, _claim_clock(store, wanted_clock))
+        self.intake = Intake(self.engine, config.mqtt.prefix, config.devices)
+        self.health = Health(clock.now())
+        self.store_id = fact(store.database, "id") or secrets.token_hex(5)
+        self.routes: list[Callable[[Alert, int], None]] = [self._post_alert]
+        """Each is given every live alert and the time, inside the transaction, to put letters in the outbox."""
+        self._is_stale = False
+        set_fact(store.database, "id", self.store_id)
+        store.commit()
+
+    def transact(self, work: Work) -> Outcome:
+        """Commit all of `work`, or else raise and keep none of it, in the store or in memory."""
+        try:
+            if self._is_stale:
+                self.store.rollback()
+                self.engine.reload()
+                self.engine.silence.listen_from(clock.now())
+            self._is_stale = True
+            outcome = work(now := clock.now())
+            for event in outcome.events:
+                if isinstance(event, Alert):
+                    for route in self.routes:
+                        route(event, now)
+            started = time.perf_counter()
+            self.store.commit()
+        except Exception:
+            self.store.rollback()
+            raise
+        self._is_stale = False
+        self.health.count(outcome, now, time.perf_counter() - started)
+        return outcome
+
+    def _post_alert(self, alert: Alert, now: int) -> None:
+        topic = f"{self.config.mqtt.prefix}/alerts/{alert.subject}/{alert.rule}"
+        self.outbox.add(MQTT, alert.subject, topic, msgspec.json.encode(alert))
+
+
+def _claim_clock(store: Store, wanted: Clock | None) -> Clock:
+    """A store keeps the clock on which it got its first sample, so simulated and real data cannot mix."""
+    own: Clock = "samples" if fact(store.database, "clock") == "samples" else "wall"
+    if wanted not in (None, own) and store.subject_count():
+        raise UserError(f"this store runs on the {own} clock; use --clock {own}, or another --data folder")
+    set_fact(store.database, "clock", wanted or own)
+    return wanted or own

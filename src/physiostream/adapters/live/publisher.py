@@ -1,0 +1,118 @@
+"""Publish what has been committed. Memory stays bounded however slow the broker is."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+
+import msgspec
+
+from physiostream.adapters.live.processor import Processor
+from physiostream.adapters.store.outbox import MQTT
+from physiostream.adapters.transport import Transport
+from physiostream.monitor.events import Alert, Notice, Receipt, Reject, Revised
+from physiostream.monitor.outcome import Outcome
+from physiostream.monitor.readings import Readings
+from physiostream.monitor.times import END
+
+RECENT_ALERTS = 50
+REJECTS_A_SUBJECT = 100
+"""For each commit. One more reject then counts the rest."""
+NO_SUBJECT = "_unknown"
+_LETTERS_AT_ONCE, _REFRESHED_AT_ONCE = 200, 50
+_TOPICS = {Reject: "rejects", Receipt: "receipts", Revised: "revisions", Notice: "notices"}
+_encode = msgspec.json.Encoder().encode
+
+
+class Publisher:
+    def __init__(self, processor: Processor, transport: Transport) -> None:
+        self._processor, self._transport, self._prefix = processor, transport, processor.config.mqtt.prefix
+        self._readings: dict[tuple[str, str], Readings | None] = {}
+        """Retained topics that are behind, by subject and name. None means "as the store has it"."""
+        self._recent: set[str] = set()
+        self._unrefreshed: Iterator[str] = iter(())
+        self._last_letter, self._has_letters = 0, True
+        self.delivered: list[int] = []
+        """Letters that the broker has confirmed, and that the outbox can lose at the next commit."""
+
+    def on_connect(self) -> None:
+        """The broker may have lost anything, so send the outbox again, and bit by bit every retained topic."""
+        self._last_letter, self._has_letters = 0, True
+        self._unrefreshed = iter([*self._processor.store.subjects(), *self._processor.engine.desk.open])
+
+    def status(self, state: str, **more: str) -> None:
+        self._transport.publish(f"{self._prefix}/status", _encode({"state": state, **more}), retain=True)
+
+    def announce(self, outcome: Outcome) -> None:
+        rejects: Counter[str | None] = Counter()
+        for event in outcome.events:
+            if isinstance(event, Alert):
+                self._has_letters = True
+                self._recent.add(event.subject)
+                continue
+            if isinstance(event, Revised):
+                self._readings[event.subject, event.name] = None
+            if isinstance(event, Reject):
+                rejects[event.subject] += 1
+            if not isinstance(event, Reject) or rejects[event.subject] <= REJECTS_A_SUBJECT:
+                self._send(event)
+        for subject, count in rejects.items():
+            if count > REJECTS_A_SUBJECT:
+                self._send(Reject(subject, "too_many_rejects", f"{count - REJECTS_A_SUBJECT} more were refused"))
+        for readings in outcome.readings:
+            self._readings[readings.subject, readings.kind.name] = readings
+        self.flush()
+
+    def touch(self, subject: str) -> None:
+        """A request may have changed this subject's alerts, or erased it."""
+        self._has_letters = True
+        self._recent.add(subject)
+        if not self._processor.store.newest(subject):
+            self._readings = {key: readings for key, readings in self._readings.items() if key[0] != subject}
+
+    def refresh(self) -> None:
+        store = self._processor.store
+        if self._transport.can_publish:
+            for subject in islice(self._unrefreshed, _REFRESHED_AT_ONCE):
+                self._recent.add(subject)
+                for name in store.series(subject, "readings"):
+                    self._readings.setdefault((subject, name), None)
+
+    def flush(self) -> None:
+        """Alerts go first."""
+        transport, store = self._transport, self._processor.store
+        while self._has_letters and transport.can_publish:
+            letters = self._processor.outbox.due(MQTT, END, _LETTERS_AT_ONCE, self._last_letter)
+            self._has_letters = len(letters) == _LETTERS_AT_ONCE
+            for letter in letters:
+                self._last_letter = letter.number
+                on_sent = partial(self.delivered.append, letter.number)
+                transport.publish(letter.topic, letter.body, retain=not letter.body, on_sent=on_sent)
+        sent = 0
+        for (subject, name), readings in self._readings.items():
+            if not transport.can_publish:
+                break
+            newest = readings or store.latest(subject, name)
+            payload = _encode(newest.kind.events(subject, newest.rows[-1:])[0]) if newest else b""
+            transport.publish(f"{self._prefix}/out/{subject}/{name}", payload, retain=True)
+            sent += 1
+        for key in list(islice(self._readings, sent)):
+            del self._readings[key]
+        while self._recent and transport.can_publish:
+            self._publish_recent(self._recent.pop())
+
+    def _send(self, event: Reject | Receipt | Revised | Notice) -> None:
+        if self._transport.can_publish:
+            topic = f"{self._prefix}/{_TOPICS[type(event)]}/{event.subject or NO_SUBJECT}"
+            self._transport.publish(topic, _encode(event))
+
+    def _publish_recent(self, subject: str) -> None:
+        """What a subscriber that was away needs: what is firing now, and the last changes."""
+        if changes := self._processor.store.recent_alerts(subject, RECENT_ALERTS):
+            firing = [
+                msgspec.to_builtins(found.alert) | {"phase": found.phase}
+                for found in self._processor.engine.desk.open.get(subject, {}).values()
+                if found.is_breaching
+            ]
+            body = {"type": "recent", "subject": subject, "firing": firing, "changes": changes}
+            self._transport.publish(f"{self._prefix}/recent/{subject}", _encode(body), retain=True)

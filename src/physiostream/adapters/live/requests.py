@@ -1,0 +1,214 @@
+"""What other processes ask of the engine. A request is a row in the store, and its answer commits with its effects."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import ClassVar, Literal
+
+import msgspec
+from msgspec import Struct
+
+from physiostream.adapters.errors import UserError
+from physiostream.adapters.live.processor import Processor
+from physiostream.adapters.store.chunks import pack_samples, unpack_samples
+from physiostream.adapters.store.outbox import MQTT
+from physiostream.adapters.store.schema import Database
+from physiostream.adapters.transport import Incoming
+from physiostream.monitor.events import Reject
+from physiostream.monitor.lifecycle import Trigger
+from physiostream.monitor.outcome import Outcome
+from physiostream.monitor.roster import Enrolment
+from physiostream.monitor.times import END
+
+ANSWER_TIMEOUT_S = 120
+
+
+class Answer(Struct, omit_defaults=True):
+    count: int = 0
+    """How many samples, alerts or subjects it changed."""
+    duplicates: int = 0
+    skipped: int = 0
+    rejects: list[Reject] = []
+    error: str = ""
+
+
+class Request(Struct, tag=True):
+    """Each is about one subject, so that it can go to the engine that has that subject."""
+
+    subject: str
+    changes_alerts: ClassVar[bool] = False
+
+    def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
+        raise NotImplementedError
+
+
+class Post(Request):
+    """A message that came by another way than the broker. `standard` is "senml", "fhir", "omh" or none."""
+
+    payload: bytes
+    standard: str = ""
+
+    def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
+        topic = "/".join(filter(None, [processor.config.mqtt.prefix, "in", self.subject, self.standard]))
+        return _answered(processor.intake.take([Incoming(topic, self.payload)], now))
+
+
+class Respond(Request):
+    """Acknowledge a subject's open alerts, or snooze them. `rule` or `episode` narrows it."""
+
+    rule: str | None = None
+    episode: str | None = None
+    snooze_ms: int | None = None
+    changes_alerts: ClassVar[bool] = True
+
+    def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
+        desk = processor.engine.desk
+        trigger: Literal[Trigger.ACKNOWLEDGE, Trigger.SNOOZE] = (
+            Trigger.SNOOZE if self.snooze_ms else Trigger.ACKNOWLEDGE
+        )
+        chosen = [
+            found
+            for found in desk.open.get(self.subject, {}).values()
+            if found.is_breaching
+            and self.rule in (None, found.alert.rule)
+            and self.episode in (None, found.alert.episode)
+        ]
+        for found in chosen:
+            desk.respond(found, trigger, now + self.snooze_ms if self.snooze_ms else END)
+        return Outcome(), Answer(len(chosen))
+
+
+class Enrol(Request):
+    enrolment: Enrolment
+
+    def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
+        processor.engine.enrol(self.enrolment, now)
+        return Outcome(), Answer(1)
+
+
+class Erase(Request):
+    changes_alerts: ClassVar[bool] = True
+
+    def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
+        store, prefix = processor.store, processor.config.mqtt.prefix
+        names = {*store.series(self.subject, "readings"), *processor.engine.reading_names()}
+        was_known = bool(store.newest(self.subject)) or self.subject in processor.engine.roster
+        if was_known:  # a mistyped id must not be barred for good
+            processor.engine.erase(self.subject, now)
+            for topic in (f"recent/{self.subject}", *(f"out/{self.subject}/{name}" for name in sorted(names))):
+                processor.outbox.add(MQTT, self.subject, f"{prefix}/{topic}", b"")
+        return Outcome(), Answer(was_known)
+
+
+class Recompute(Request):
+    def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
+        outcome = processor.engine.recompute(self.subject, now)
+        return outcome, Answer(sum(len(readings.rows) for readings in outcome.readings))
+
+
+class Settle(Request):
+    """Do the subject's waiting rebuilds now."""
+
+    def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
+        return processor.engine.settle(now, self.subject), Answer()
+
+
+class Import(Request):
+    """Samples from a file, packed by signal. Those that are new are noted under `name`, for `UndoImport`."""
+
+    name: str
+    samples: dict[str, bytes]
+
+    def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
+        samples = [one for signal, data in self.samples.items() for one in unpack_samples(data, self.subject, signal)]
+        outcome = processor.engine.feed(samples, now, notify=False)
+        for signal in self.samples:
+            # An edit is not undone: taking it out would not bring back what it replaced.
+            if new := [one for one in outcome.stored if one.signal == signal and one.action is None]:
+                key = f"{signal}/{new[0].time}/{new[0].device}"
+                processor.store.put_note(f"import/{self.name}", self.subject, key, pack_samples(new))
+        return _answered(outcome)
+
+
+class UndoImport(Request):
+    name: str
+    key: str
+
+    def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
+        note = f"import/{self.name}", self.subject, self.key
+        data = processor.store.note(*note)
+        samples = unpack_samples(data, self.subject, self.key.partition("/")[0]) if data else []
+        processor.store.put_note(*note, None)
+        return Outcome(), Answer(processor.engine.remove(samples, now))
+
+
+def _answered(outcome: Outcome) -> tuple[Outcome, Answer]:
+    rejects = [event for event in outcome.events if isinstance(event, Reject)]
+    return outcome, Answer(len(outcome.stored), outcome.duplicates, outcome.skipped, rejects)
+
+
+AnyRequest = Post | Respond | Enrol | Erase | Recompute | Settle | Import | UndoImport
+Ask = Callable[[list[AnyRequest]], list[Answer]]
+decode_request = msgspec.msgpack.Decoder(AnyRequest).decode
+
+
+def ask(database: Database, requests: list[AnyRequest], timeout_s: float = ANSWER_TIMEOUT_S) -> list[Answer]:
+    """Have the running engine carry out `requests`, in order. Those that it has not reached in time are withdrawn."""
+    sql = "INSERT INTO requests (subject, body) VALUES (?, ?) RETURNING number"
+    numbers = [database.write(sql, request.subject, msgspec.msgpack.encode(request))[0][0] for request in requests]
+    database.commit()
+    answers: list[Answer] = []
+    try:
+        for number in numbers:
+            deadline, pause = time.monotonic() + timeout_s, 0.002
+            while (answer := database.read("SELECT answer FROM requests WHERE number = ?", number)[0][0]) is None:
+                if time.monotonic() > deadline:
+                    raise UserError(f"the engine did not answer within {timeout_s:.0f} s; see its log")
+                time.sleep(pause := min(1.3 * pause, 0.05))
+            answers.append(msgspec.msgpack.decode(answer, type=Answer))
+    finally:
+        database.write_many("DELETE FROM requests WHERE number = ?", [(number,) for number in numbers])
+        database.commit()
+    for error in filter(None, (answer.error for answer in answers)):
+        raise UserError(error)
+    return answers
+
+
+def carry_out(processor: Processor, requests: list[AnyRequest], now: int) -> tuple[Outcome, list[Answer]]:
+    together, answers = Outcome(), []
+    for request in requests:
+        outcome, answer = request.apply(processor, now)
+        together.absorb(outcome)
+        answers.append(answer)
+    return together, answers
+
+
+@contextmanager
+def engine_at(folder: Path, config_file: Path | None, *, create: bool = False) -> Iterator[Ask]:
+    """Reach the store's engine if it is running, and else be its engine for the while."""
+    from physiostream.adapters.config import load_config
+    from physiostream.adapters.store.sqlite import BusyError, own_store, visit_store
+    from physiostream.adapters.store.store import Store
+
+    with ExitStack() as stack:
+        if not create:
+            visit_store(folder).close()
+        try:
+            processor = Processor(load_config(config_file), Store(stack.enter_context(own_store(folder))))
+        except BusyError:
+            database = stack.enter_context(closing(visit_store(folder)))
+            yield lambda requests: ask(database, requests)
+            return
+
+        def ask_directly(requests: list[AnyRequest]) -> list[Answer]:
+            answers: list[Answer] = []
+
+            def work(now: int) -> Outcome:
+                outcome, answers[:] = carry_out(processor, requests, now)
+                return outcome
+
+            processor.transact(work)
+            return answers
+
+        yield ask_directly

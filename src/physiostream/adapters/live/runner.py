@@ -1,0 +1,78 @@
+"""Put one live engine together: its store, its broker, its notifier and its web server."""
+
+import asyncio
+import gc
+import logging
+import signal
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from physiostream.adapters.config import Config
+from physiostream.adapters.live.processor import Processor
+from physiostream.adapters.live.service import Service
+from physiostream.adapters.notify import Notifier
+from physiostream.adapters.store.sqlite import own_store
+from physiostream.adapters.store.store import Store
+from physiostream.adapters.transport import Transport
+from physiostream.adapters.web import serving
+from physiostream.monitor.engine import Clock
+
+log = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def live_engine(
+    config: Config, folder: Path, clock: Clock | None, *, warm: bool = True
+) -> AsyncIterator[Service]:
+    """The engine runs in the background, and its failure ends the block."""
+    with own_store(folder) as database:
+        log.info("data: %s", folder.resolve())
+        processor = Processor(config, Store(database), clock)
+        service, notifier = Service(processor, _transport(processor)), Notifier(processor)
+        with serving(config, folder):
+            if warm:
+                processor.engine.warm_up()
+            settle_memory()
+            async with in_background(service.run(), notifier.run()):
+                yield service
+
+
+@asynccontextmanager
+async def in_background(*jobs: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(job) for job in jobs]
+            yield
+            for task in tasks:
+                task.cancel()
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+
+
+def run_until_stopped(job: Coroutine[Any, Any, None]) -> None:
+    """Ctrl-C and SIGTERM both end `job` in good order."""
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for what it runs in the background
+    with suppress(KeyboardInterrupt):
+        asyncio.run(job)
+
+
+def settle_memory() -> None:
+    """Keep the collector from walking the loaded libraries, and from running at every batch."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+
+
+def _transport(processor: Processor) -> Transport:
+    settings, topics = processor.config.mqtt, processor.intake.topics
+    if settings.broker:
+        from physiostream.adapters.mqtt.remote import RemoteBroker
+
+        log.info("broker: %s", settings.endpoint())
+        return RemoteBroker(settings, f"physiostream-{processor.store_id}", topics)
+    from physiostream.adapters.mqtt.embedded import EmbeddedBroker
+
+    log.info("embedded broker: %s", settings.endpoint())
+    return EmbeddedBroker(settings, topics)

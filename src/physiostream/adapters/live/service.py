@@ -1,0 +1,193 @@
+"""Drive the engine from a transport. The order is always: commit, acknowledge, publish."""
+
+import asyncio
+import logging
+import traceback
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+
+from physiostream.adapters import clock
+from physiostream.adapters.live import health
+from physiostream.adapters.live.processor import Processor, Work
+from physiostream.adapters.live.publisher import Publisher
+from physiostream.adapters.live.requests import Answer, carry_out, decode_request
+from physiostream.adapters.store.schema import StoreError
+from physiostream.adapters.transport import Incoming, Transport
+from physiostream.monitor.events import Notice, Reject
+from physiostream.monitor.outcome import Outcome
+from physiostream.monitor.times import MINUTE, SECOND
+
+log = logging.getLogger(__name__)
+
+TICK_S, HURRIED_TICK_S, RETRY_S = 0.02, 0.001, 1.0
+HEALTH_EVERY_MS = 2 * SECOND
+_REQUESTS_AT_ONCE, _REQUEST_BYTES_AT_ONCE = 200, 2**16
+
+
+class Service:
+    def __init__(self, processor: Processor, transport: Transport, name: str = "engine") -> None:
+        self.processor, self._transport, self._name = processor, transport, name
+        self._publisher = Publisher(processor, transport)
+        self._held: list[Incoming] = []
+        """Messages that could not be committed. Their senders still have them."""
+        self._trouble = ""
+        self._health_at = self._summary_at = self._asked_at = 0
+        self._summarised: Counter[str] = Counter()
+
+    async def run(self) -> None:
+        """Until it is cancelled."""
+        await self._transport.start(self)
+        try:
+            while True:
+                self.tick()
+                is_asked = clock.now() - self._asked_at < SECOND  # one request is often the first of many
+                await asyncio.sleep(RETRY_S if self._trouble else HURRIED_TICK_S if is_asked else TICK_S)
+        finally:
+            await self._transport.stop()
+            self._attempt(lambda now: self._keep_house(now, stopping=True))
+
+    def on_connect(self) -> None:
+        self.processor.engine.silence.listen_from(clock.now())
+        self._publisher.on_connect()
+        self._publish_status()
+
+    def on_messages(self, messages: list[Incoming]) -> None:
+        if self._trouble:
+            self._held += messages
+            return
+        try:
+            stored = self._attempt(lambda now: self.processor.intake.take(messages, now), messages)
+        except Exception as error:
+            self._isolate(messages, error)
+            return
+        if not stored:
+            self._held += messages
+
+    def tick(self) -> None:
+        if self._trouble:
+            self._recover()
+            return
+        if not self._transport.can_publish:  # what cannot be heard is not silent
+            self.processor.engine.silence.listen_from(clock.now())
+        if self._attempt(self._keep_house):
+            self._answer_requests()
+            self._publisher.refresh()
+
+    def _attempt(self, work: Work, messages: Sequence[Incoming] = ()) -> bool:
+        """Give whether it was committed."""
+        try:
+            outcome = self.processor.transact(work)
+        except StoreError as error:
+            self._stall(str(error))
+            return False
+        self._transport.acknowledge(messages)
+        self.processor.health.messages += len(messages)
+        try:
+            self._publisher.announce(outcome)
+        except StoreError as error:  # it reads the outbox, and will again
+            self._stall(str(error))
+        for event in outcome.events:
+            if isinstance(event, Notice) and self.processor.health.notices[event.reason] <= 20:
+                log.warning("%s: %s", event.subject, event.message)
+        return True
+
+    def _isolate(self, messages: list[Incoming], error: Exception) -> None:
+        """A fault of ours must not turn one message into a loop that stops everybody's."""
+        if half := len(messages) // 2:
+            self.on_messages(messages[:half])
+            self.on_messages(messages[half:])
+            return
+        log.error("a message could not be handled: %s", _where(error))
+        reject = Reject(None, "internal_error", f"the engine failed on a message to {messages[0].topic[:200]}")
+        self._attempt(lambda now: Outcome(events=[reject]), messages)
+
+    def _stall(self, trouble: str) -> None:
+        if trouble != self._trouble:
+            log.error("cannot commit, so nothing is acknowledged until this is mended: %s", trouble)
+            self._trouble = trouble
+            self._transport.pause()
+            self._publish_status()
+
+    def _recover(self) -> None:
+        def retry(now: int) -> Outcome:
+            self._write_health(now)
+            return self.processor.intake.take(self._held, now)
+
+        if self._attempt(retry, self._held):
+            log.info("commits work again")
+            self._trouble, self._held = "", []
+            self._publish_status()
+            self._transport.resume()
+
+    def _publish_status(self) -> None:
+        if self._trouble:
+            self._publisher.status("stalled", reason=self._trouble.rpartition(": ")[2])
+        else:
+            self._publisher.status("online")
+
+    def _keep_house(self, now: int, *, stopping: bool = False) -> Outcome:
+        delivered = self._publisher.delivered
+        self.processor.outbox.delivered(delivered)
+        delivered.clear()
+        if stopping or abs(now - self._health_at) >= HEALTH_EVERY_MS:
+            self._write_health(now)
+        if abs(now - self._summary_at) >= MINUTE:
+            self._summarise_rejects(now)
+        return Outcome() if stopping else self.processor.engine.tick(now)
+
+    def _write_health(self, now: int) -> None:
+        counters, self._health_at = self.processor.health, now
+        counters.connected, counters.rebuilds_waiting = self._transport.can_publish, len(self.processor.engine.marks)
+        counters = msgspec.structs.replace(counters, committed=now)
+        self.processor.store.put_note(health.NOTE, "", self._name, msgspec.json.encode(counters))
+
+    def _summarise_rejects(self, now: int) -> None:
+        """Counts and reasons only: a flood cannot fill the log, and no measured value gets into it."""
+        totals = Counter(self.processor.health.rejects)
+        if new := totals - self._summarised:
+            counts = ", ".join(f"{count} {reason}" for reason, count in new.most_common())
+            log.warning("refused: %s; see %s/rejects/#", counts, self.processor.config.mqtt.prefix)
+            self._summarised, self._summary_at = totals, now
+
+    def waiting_requests(self) -> list[tuple[int, bytes]]:
+        sql = "SELECT number, body FROM requests WHERE answer IS NULL ORDER BY number LIMIT ?"
+        return self.processor.store.database.read(sql, _REQUESTS_AT_ONCE)
+
+    def _answer_requests(self) -> None:
+        waiting: list[tuple[int, bytes]] = []
+        subjects: list[str] = []
+
+        def record(answers: list[Answer]) -> Outcome:
+            # The body goes at once: it may hold samples, and its asker may never come back.
+            rows = [(msgspec.msgpack.encode(one), b"", row[0]) for one, row in zip(answers, waiting, strict=True)]
+            self.processor.store.database.write_many("UPDATE requests SET answer = ?, body = ? WHERE number = ?", rows)
+            return Outcome()
+
+        def work(now: int) -> Outcome:
+            size = 0
+            for row in self.waiting_requests():
+                if size < _REQUEST_BYTES_AT_ONCE:
+                    waiting.append(row)
+                size += len(row[1])
+            if not waiting:
+                return Outcome()
+            self._asked_at, requests = now, [decode_request(body) for _, body in waiting]
+            outcome, answers = carry_out(self.processor, requests, now)
+            subjects.extend(request.subject for request in requests if request.changes_alerts)
+            record(answers)
+            return outcome
+
+        try:
+            self._attempt(work)
+        except Exception as error:
+            log.error("a request could not be handled: %s", _where(error))
+            self._attempt(lambda now: record([Answer(error="the engine failed on this; see its log")] * len(waiting)))
+        for subject in subjects:
+            self._publisher.touch(subject)
+
+
+def _where(error: Exception) -> str:
+    """The kind and place of a fault, without its message, which may quote a measured value."""
+    return f"{type(error).__name__}\n{''.join(traceback.format_tb(error.__traceback__))}"

@@ -1,0 +1,1 @@
+"""The store: samples, readings, alerts and the engine's own notes, in SQL."""

@@ -1,0 +1,166 @@
+"""Read a store. Any number of readers may work beside its engine."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from physiostream.adapters.store.chunks import Chunk, Kind, scan, unpack_samples
+from physiostream.adapters.store.schema import Database
+from physiostream.estimators.kernel import Floats
+from physiostream.monitor.events import Alert, Record
+from physiostream.monitor.log import Provenance
+from physiostream.monitor.readings import SAMPLE_TIME, ReadingKind, Readings
+from physiostream.monitor.samples import Sample
+from physiostream.monitor.times import BEGINNING, END
+
+_ALERTS_A_PAGE = 1000
+
+
+@dataclass(frozen=True)
+class Maker:
+    """What made a chunk of readings, and the layout of its rows as it was then."""
+
+    provenance: Provenance
+    kind: ReadingKind
+
+    def rows(self, chunk: Chunk) -> Floats:
+        return np.frombuffer(chunk.data, "<f8").reshape(-1, self.kind.width)
+
+
+class StoredAlert(NamedTuple):
+    number: int
+    """Grows with each change that is stored, so a reader can go on from where it stopped."""
+    alert: Alert
+    notified: bool
+
+
+class Reader:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self._makers: dict[int | None, Maker] = {}
+
+    def subjects(self) -> list[str]:
+        """Those with samples."""
+        rows = self.database.read("SELECT DISTINCT subject FROM series WHERE kind = 'samples' ORDER BY subject")
+        return [subject for (subject,) in rows]
+
+    def subject_count(self) -> int:
+        return int(self.database.read("SELECT count(DISTINCT subject) FROM series")[0][0])
+
+    def series(self, subject: str, kind: Kind) -> dict[str, int]:
+        """The id of each series, by its name."""
+        sql = "SELECT name, id FROM series WHERE subject = ? AND kind = ? ORDER BY name"
+        return dict(self.database.read(sql, subject, kind))
+
+    def newest(self, subject: str) -> dict[str, int]:
+        rows = self.database.read(
+            "SELECT name, (SELECT max(time) FROM chunks WHERE chunks.series = series.id) FROM series"
+            " WHERE subject = ? AND kind = 'samples'",
+            subject,
+        )
+        return {signal: time for signal, time in rows if time is not None}
+
+    def samples(self, subject: str, signal: str, start: int = BEGINNING, end: int = END) -> Iterator[Sample]:
+        """In order. A retracted sample stays, as its retraction."""
+        for chunk in self._chunks(subject, "samples", signal, start, end):
+            yield from [one for one in unpack_samples(chunk.data, subject, signal) if start <= one.time <= end]
+
+    def readings(
+        self, subject: str, name: str, start: int = BEGINNING, end: int = END
+    ) -> Iterator[tuple[Readings, Provenance]]:
+        """Blocks of the readings that samples from `start` to `end` made, in order. Small chunks are joined."""
+        joined: list[Chunk] = []
+        size = 0
+        for chunk in self._chunks(subject, "readings", name, start, end):
+            if joined and (chunk.maker != joined[0].maker or size > 2**18):
+                yield self._block(subject, joined, start, end)
+                joined, size = [], 0
+            joined.append(chunk)
+            size += len(chunk.data)
+        if joined:
+            yield self._block(subject, joined, start, end)
+
+    def reading_events(self, subject: str, name: str, start: int = BEGINNING, end: int = END) -> Iterator[Record]:
+        """As events, with what made them. Of two with one time, only the later."""
+        held: dict[str, Record] = {}
+        for readings, made_by in self.readings(subject, name, start, end):
+            model = made_by.label
+            for event in readings.events():
+                event["model"] = model
+                held[event["time"]] = event
+            if readings.kind.time_column == SAMPLE_TIME and held:  # these come in time order, so all but one are final
+                last = held.popitem()
+                yield from held.values()
+                held = dict([last])
+        yield from held.values()
+
+    def latest(self, subject: str, name: str) -> Readings | None:
+        """The newest reading of that name."""
+        rows = self.database.read(
+            "SELECT time, serial, maker, data FROM chunks WHERE series = ? ORDER BY time DESC, serial DESC LIMIT 1",
+            self._series_id(subject, "readings", name),
+        )
+        if not rows:
+            return None
+        maker = self.maker((chunk := Chunk(*rows[0])).maker)
+        return Readings(subject, maker.kind, maker.rows(chunk)[-1:])
+
+    def maker(self, number: int | None) -> Maker:
+        if number not in self._makers:
+            sql = "SELECT track, version, settings, fingerprint, layout FROM makers WHERE id = ?"
+            *provenance, layout = self.database.read(sql, number)[0]
+            self._makers[number] = Maker(Provenance(*provenance), ReadingKind.from_description(json.loads(layout)))
+        return self._makers[number]
+
+    def provenances(self) -> list[Provenance]:
+        rows = self.database.read("SELECT DISTINCT track, version, settings, fingerprint FROM makers")
+        return [Provenance(*row) for row in rows]
+
+    def alerts(self, subject: str | None = None, after: int = 0) -> Iterator[StoredAlert]:
+        """In the order in which they were stored."""
+        where, whose = ("", ()) if subject is None else ("AND subject = ?", (subject,))
+        sql = f"SELECT number, body, notified FROM alerts WHERE number > ? {where} ORDER BY number LIMIT ?"
+        while rows := self.database.read(sql, after, *whose, _ALERTS_A_PAGE):
+            yield from (StoredAlert(number, _alert(body), bool(notified)) for number, body, notified in rows)
+            after = rows[-1][0]
+
+    def notified_alerts(self, subject: str, rule: str, since: int) -> list[Alert]:
+        sql = "SELECT body FROM alerts WHERE subject = ? AND rule = ? AND time >= ? AND notified = 1 ORDER BY number"
+        return [_alert(body) for (body,) in self.database.read(sql, subject, rule, since)]
+
+    def recent_alerts(self, subject: str, count: int) -> list[Alert]:
+        """The last changes that people were told of, oldest first."""
+        sql = "SELECT body FROM alerts WHERE subject = ? AND notified = 1 ORDER BY number DESC LIMIT ?"
+        return [_alert(body) for (body,) in reversed(self.database.read(sql, subject, count))]
+
+    def checkpoint(self, subject: str, track: str, before: int) -> bytes | None:
+        sql = "SELECT data FROM checkpoints WHERE subject = ? AND track = ? AND time < ? ORDER BY time DESC LIMIT 1"
+        return next((data for (data,) in self.database.read(sql, subject, track, before)), None)
+
+    def note(self, kind: str, subject: str, key: str) -> bytes | None:
+        sql = "SELECT data FROM notes WHERE subject = ? AND kind = ? AND key = ?"
+        return next((data for (data,) in self.database.read(sql, subject, kind, key)), None)
+
+    def notes(self, kind: str) -> Iterable[tuple[str, str, bytes]]:
+        return self.database.read("SELECT subject, key, data FROM notes WHERE kind = ?", kind)
+
+    def _series_id(self, subject: str, kind: Kind, name: str) -> int | None:
+        sql = "SELECT id FROM series WHERE subject = ? AND kind = ? AND name = ?"
+        return next((number for (number,) in self.database.read(sql, subject, kind, name)), None)
+
+    def _chunks(self, subject: str, kind: Kind, name: str, start: int, end: int) -> Iterator[Chunk]:
+        series = self._series_id(subject, kind, name)
+        return iter(()) if series is None else scan(self.database, series, start, end)
+
+    def _block(self, subject: str, chunks: list[Chunk], start: int, end: int) -> tuple[Readings, Provenance]:
+        maker = self.maker(chunks[0].maker)
+        rows = maker.rows(chunks[0]._replace(data=b"".join(chunk.data for chunk in chunks)))
+        times = rows[:, SAMPLE_TIME]
+        return Readings(subject, maker.kind, rows[(times >= start) & (times <= end)]), maker.provenance
+
+
+_alert = msgspec.json.Decoder(Alert).decode

@@ -1,0 +1,97 @@
+"""The tables, and the steps that bring an older store up to date."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+from physiostream.adapters.errors import UserError
+
+Row = Sequence[Any]
+
+
+class StoreError(OSError):
+    """The database failed, for instance because the disk is full. Nothing of the open transaction is kept."""
+
+
+class Database(Protocol):
+    """The SQL that goes through here is portable, with `?` for parameters. Failures are `StoreError`."""
+
+    dialect: dict[str, str]
+    """Fills the blanks in `MIGRATIONS`."""
+
+    def read(self, sql: str, *parameters: Any) -> list[Any]: ...
+
+    def write(self, sql: str, *parameters: Any) -> list[Any]:
+        """Begins a transaction if none is open."""
+
+    def write_many(self, sql: str, rows: Sequence[Row]) -> None: ...
+
+    def commit(self) -> None: ...
+
+    def rollback(self) -> None: ...
+
+    def scrub(self) -> None:
+        """After a commit, make sure that deleted rows linger in no file."""
+
+    def close(self) -> None: ...
+
+
+# A released step is never edited: a change to the schema is a new step.
+MIGRATIONS = (
+    """
+    CREATE TABLE series (
+        id {serial}, subject TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL, UNIQUE (subject, kind, name));
+    CREATE TABLE makers (
+        id {serial}, fingerprint TEXT NOT NULL, name TEXT NOT NULL, track TEXT NOT NULL, version INTEGER NOT NULL,
+        settings TEXT NOT NULL, layout TEXT NOT NULL, UNIQUE (fingerprint, name));
+    CREATE TABLE chunks (
+        series BIGINT NOT NULL, time BIGINT NOT NULL, serial BIGINT NOT NULL, maker BIGINT, data {blob} NOT NULL,
+        PRIMARY KEY (series, time, serial)) {clustered};
+    CREATE TABLE checkpoints (
+        subject TEXT NOT NULL, track TEXT NOT NULL, slot INTEGER NOT NULL, time BIGINT NOT NULL, data {blob} NOT NULL,
+        PRIMARY KEY (subject, track, slot));
+    CREATE TABLE alerts (
+        number {serial}, id TEXT NOT NULL UNIQUE, subject TEXT NOT NULL, rule TEXT NOT NULL, time BIGINT NOT NULL,
+        notified INTEGER NOT NULL, body {blob} NOT NULL);
+    CREATE INDEX alerts_by_subject ON alerts (subject, rule, time);
+    CREATE TABLE notes (
+        subject TEXT NOT NULL, kind TEXT NOT NULL, key TEXT NOT NULL, data {blob} NOT NULL,
+        PRIMARY KEY (subject, kind, key));
+    CREATE INDEX notes_by_kind ON notes (kind);
+    CREATE TABLE outbox (
+        number {serial}, channel TEXT NOT NULL, subject TEXT NOT NULL, topic TEXT NOT NULL, body {blob} NOT NULL,
+        due BIGINT NOT NULL, attempts INTEGER NOT NULL DEFAULT 0, error TEXT);
+    CREATE INDEX outbox_by_channel ON outbox (channel, number);
+    CREATE TABLE requests (number {serial}, subject TEXT NOT NULL, body {blob} NOT NULL, answer {blob})
+    """,
+)
+PER_SUBJECT = ("series", "checkpoints", "alerts", "notes", "outbox")
+"""The tables with rows about one person, besides `chunks`."""
+
+
+def fact(database: Database, key: str) -> str | None:
+    """What the store knows of itself: its `schema` version, its `id` and its `clock`."""
+    return next((value for (value,) in database.read("SELECT value FROM facts WHERE key = ?", key)), None)
+
+
+def set_fact(database: Database, key: str, value: str) -> None:
+    database.write("INSERT INTO facts VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET value = excluded.value", key, value)
+
+
+def migrate(database: Database) -> None:
+    """All in one transaction, so that a crash leaves the store as it was."""
+    database.write("CREATE TABLE IF NOT EXISTS facts (key TEXT PRIMARY KEY, value TEXT NOT NULL)")
+    for statement in _steps_after(version(database)):
+        database.write(statement.format(**database.dialect))
+    set_fact(database, "schema", str(len(MIGRATIONS)))
+    database.commit()
+
+
+def version(database: Database) -> int:
+    found = int(fact(database, "schema") or 0)
+    if found > len(MIGRATIONS):
+        raise UserError(f"the store has schema {found}, from a newer physiostream; this one knows {len(MIGRATIONS)}")
+    return found
+
+
+def _steps_after(done: int) -> Iterator[str]:
+    return (statement for step in MIGRATIONS[done:] for statement in step.split(";"))

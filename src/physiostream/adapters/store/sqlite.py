@@ -1,0 +1,127 @@
+"""A store in one SQLite file, in a folder that only its owner can open."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import platformdirs
+
+from physiostream.adapters.errors import UserError
+from physiostream.adapters.store.schema import MIGRATIONS, Row, StoreError, migrate, version
+
+FILE_NAME = "physiostream.db"
+_PRAGMAS = (
+    "journal_mode = WAL",
+    "synchronous = FULL",  # a commit survives a power cut, so it may be acknowledged
+    "secure_delete = ON",  # an erased person leaves nothing in free pages
+    "cache_size = -65536",
+    "wal_autocheckpoint = 4000",
+)
+_BUSY_TIMEOUT_S = 30
+
+
+class BusyError(UserError):
+    """An engine has this store."""
+
+
+class Sqlite:
+    def __init__(self, file: Path) -> None:
+        self.dialect = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "blob": "BLOB", "clustered": "WITHOUT ROWID"}
+        self._file = file
+        try:
+            self._connection = sqlite3.connect(file, _BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False)
+        except sqlite3.Error as error:
+            raise StoreError(f"{file}: {error}") from error
+        for pragma in _PRAGMAS:
+            self.read(f"PRAGMA {pragma}")
+
+    def read(self, sql: str, *parameters: Any) -> list[Any]:
+        try:
+            return self._connection.execute(sql, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise StoreError(f"{self._file}: {error}") from error
+
+    def write(self, sql: str, *parameters: Any) -> list[Any]:
+        self._begin()
+        return self.read(sql, *parameters)
+
+    def write_many(self, sql: str, rows: Sequence[Row]) -> None:
+        self._begin()
+        try:
+            self._connection.executemany(sql, rows)
+        except sqlite3.Error as error:
+            raise StoreError(f"{self._file}: {error}") from error
+
+    def commit(self) -> None:
+        if self._connection.in_transaction:
+            self.read("COMMIT")
+
+    def rollback(self) -> None:
+        if self._connection.in_transaction:
+            self.read("ROLLBACK")
+
+    def scrub(self) -> None:
+        self.read("PRAGMA busy_timeout = 200")  # a long export may hold the old pages; intake must not wait for it
+        self.read("PRAGMA wal_checkpoint(TRUNCATE)")
+        self.read(f"PRAGMA busy_timeout = {_BUSY_TIMEOUT_S * 1000}")
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _begin(self) -> None:
+        if not self._connection.in_transaction:
+            self.read("BEGIN IMMEDIATE")
+
+
+def data_folder(given: Path | None) -> Path:
+    return given or platformdirs.user_data_path("physiostream", appauthor=False)
+
+
+@contextmanager
+def own_store(folder: Path) -> Iterator[Sqlite]:
+    """Open the store for its one engine, and make it if it is new."""
+    file = _private_file(folder)
+    lock = filelock.FileLock(folder / "engine.lock", mode=0o600)
+    try:
+        lock.acquire(timeout=0.2)  # the system frees it when its holder dies
+    except filelock.Timeout:
+        raise BusyError(f"another engine is using {folder}; stop it, or give this one its own --data") from None
+    try:
+        with closing(Sqlite(file)) as database:
+            migrate(database)
+            yield database
+    finally:
+        lock.release()
+
+
+def visit_store(folder: Path) -> Sqlite:
+    """Open a store beside its engine, if it has one."""
+    if not (folder / FILE_NAME).is_file():
+        raise UserError(f"there is no store in {folder}")
+    database = Sqlite(folder / FILE_NAME)
+    if not database.read("SELECT 1 FROM sqlite_master WHERE name = 'facts'") or version(database) < len(MIGRATIONS):
+        with own_store(folder):
+            pass  # which brings it up to date
+    return database
+
+
+def back_up(folder: Path, destination: Path) -> None:
+    """Copy one consistent moment of a store. The copy is a store too."""
+    if (destination / FILE_NAME).exists():
+        raise UserError(f"{destination} already holds a store; name a new folder")
+    with closing(visit_store(folder)) as database:
+        partial = _private_file(destination, f"{FILE_NAME}.partial")
+        partial.write_bytes(b"")
+        database.read("VACUUM INTO ?", str(partial))
+    partial.rename(destination / FILE_NAME)
+
+
+def _private_file(folder: Path, name: str = FILE_NAME) -> Path:
+    """SQLite gives its other files the mode of this one, so all are private even in a folder that is not."""
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    if not (folder / name).exists():
+        (folder / name).touch(0o600)
+    return folder / name
