@@ -34,6 +34,7 @@ _OFFSET = re.compile(r"(?:z|utc|gmt)|(?:utc|gmt)?([-+])(\d\d?)(?::?(\d\d))?", re
 _NUMBER = re.compile(r"\d{1,16}(?:[.,]\d{1,20})?")
 _COMPACT = re.compile(r"(20\d{6})(?:t?(\d{6}(?:z|[-+]\d{4})?))?")
 _ROUNDED = re.compile(r"\d[.,](\d{1,20})e\+?(\d\d?)")
+_SERIAL_BEFORE_CLOCK = re.compile(r"\d{5}(?= )")
 _SERIAL_ZERO = date(1899, 12, 30)
 _SERIALS = range(36_526, 73_051)  # a spreadsheet's day numbers for 2000 to 2099
 
@@ -48,6 +49,8 @@ def parse(text: str, order: str | None) -> datetime | date | float:
         with suppress(ValueError):
             return datetime.fromisoformat(text)
     plain = _plain(text)
+    if (serial := _SERIAL_BEFORE_CLOCK.match(plain)) and int(serial[0]) in _SERIALS:
+        plain = f"{_SERIAL_ZERO + timedelta(days=int(serial[0]))}{plain[serial.end() :]}"
     try:
         found = _MOMENT.fullmatch(plain)
         return _moment(found, order) if found else _number(plain)

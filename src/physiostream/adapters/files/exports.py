@@ -88,12 +88,12 @@ class Clarity(_Export):
     def __init__(self, header: Row, body: list[Row], time: int, kind: int, units: dict[int, str]) -> None:
         super().__init__(header, body, time, kind, units)
         [(self.value, self.unit)] = units.items()
-        kinds = Counter(row[kind] for row in body if row[time] and row[self.value])
-        others = (name for name, _ in kinds.most_common() if not _CALIBRATION.search(names.squashed(name)))
-        self.sensor_kinds = {"EGV"} if "EGV" in kinds else {"EGV", next(others, "EGV")}
+        kinds = Counter(names.squashed(row[kind]) for row in body if row[time] and row[self.value])
+        others = (name for name, _ in kinds.most_common() if not _CALIBRATION.search(name))
+        self.sensor_kinds = {"egv"} if "egv" in kinds else {"egv", next(others, "egv")}
 
     def find(self, row: Row) -> Iterator[Found]:
-        if self.cell(row, "signal") in self.sensor_kinds:
+        if names.squashed(self.cell(row, "signal")) in self.sensor_kinds:
             subtype = "".join(row[self.columns["signal"] + 1 :][:1])
             value = row[self.value] or _beyond_range(subtype)
             yield self.value, _glucose(value, self.unit, "dexcom")

@@ -61,6 +61,7 @@ def words(text: str) -> list[str]:
     return re.findall(r"[^\W_]+|%", "".join(letter for letter in plain if not unicodedata.combining(letter)))
 
 
+@lru_cache(maxsize=1024)
 def squashed(text: str) -> str:
     return "".join(words(text))
 
