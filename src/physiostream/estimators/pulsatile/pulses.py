@@ -53,17 +53,25 @@ _HYPOTHESIS = np.dtype(
     ],
     align=True,
 )
-_RUNNING = ("noise", "noise_count", "rate", "rate_minutes", "size", "size_square", "size_count", "log_odds")
-_LATEST = ("time", "level", "scale", "clearance", "basal", "spikes", "dropout_since", "carry", "undecided")
+_NUMBERS = (
+    *("gathered", "gathered_value", "gathered_time", "stepped"),  # samples that wait to be averaged, and since when
+    *("time", "level", "clearance", "basal"),  # the estimates at the last step
+    "scale",  # the level's slow mean; 0 before the first sample
+    *("noise", "noise_count"),  # the assay's squared CV, and how much evidence it rests on
+    *("rate", "rate_minutes"),  # pulses a minute, likewise
+    *("size", "size_square", "size_count"),  # moments of pulse size, relative to the scale
+    "log_odds",  # of any pulses, against the smooth curve
+    *("spikes", "dropout_since"),  # the present run of either
+    *("undecided", "carry"),  # pending intervals, and the chance that decided ones passed on to them
+)
 DETECTOR = np.dtype(
     [
-        *((name, "f8") for name in (*_RUNNING, *_LATEST, "stepped", "gathered", "gathered_value", "gathered_time")),
+        *((name, "f8") for name in _NUMBERS),
         ("curve", [(name, "f8") for name in ("level", "slope", "variance", "covariance", "slope_variance", "noise")]),
         ("starts", "f8", _PENDING),
         ("hypotheses", _HYPOTHESIS, _HYPOTHESES),
     ]
 )
-
 _EVIDENCE = np.dtype(
     [
         ("dropout", "f8"),
@@ -147,12 +155,13 @@ def _restart(detector: Any, hormone: Any, now: float, value: float) -> None:
         detector.rate, detector.rate_minutes = hormone.pulse_rate, 240
         detector.size = 0.6 * hormone.clearance / hormone.pulse_rate
         detector.size_square, detector.size_count = 1.5 * detector.size**2, 3
-        detector.clearance = hormone.clearance
+        detector.clearance, fresh.weight = hormone.clearance, 1
         fresh.covariance[_CLEARANCE, _CLEARANCE] = (0.5 * hormone.clearance) ** 2
     if detector.scale == 0 or detector.spikes >= _SPIKES_IN_A_ROW:
         detector.scale, detector.basal = value, 0.25 * value * detector.clearance
-    doubt = max(fresh.covariance[_CLEARANCE, _CLEARANCE], (0.1 * detector.clearance) ** 2)
+    doubt = 0.0
     for hypothesis in detector.hypotheses:
+        doubt += hypothesis.weight * hypothesis.covariance[_CLEARANCE, _CLEARANCE]
         hypothesis.weight = 0
     for i in range(_STATES):
         fresh.mean[i] = 0
@@ -165,7 +174,7 @@ def _restart(detector: Any, hormone: Any, now: float, value: float) -> None:
     fresh.covariance[_POOL, _POOL] = (0.3 * detector.size * detector.scale) ** 2
     fresh.covariance[_LEVEL, _LEVEL] = detector.noise * value**2
     fresh.covariance[_BASAL, _BASAL] = (0.3 * detector.scale * detector.clearance) ** 2
-    fresh.covariance[_CLEARANCE, _CLEARANCE] = doubt
+    fresh.covariance[_CLEARANCE, _CLEARANCE] = max(doubt, (0.1 * detector.clearance) ** 2)
     fresh.weight, fresh.since_pulse = 1, 0.5 / hormone.pulse_rate
     curve = detector.curve
     curve.level, curve.slope = math.log(value), 0
@@ -192,7 +201,7 @@ def _advance(detector: Any, hormone: Any, scratch: Any, step: float, value: floa
         ripeness = ((before.since_pulse - step / 2) * max(detector.rate, hormone.pulse_rate) / 0.68) ** 3.5
         chance = 1 - math.exp(-detector.rate * step * (0.03 + 2.6 * ripeness / (1 + ripeness)))
         aged = scratch[min(max(slot + 1, _OLDER), _HYPOTHESES - 1)]
-        for kind in range(-1, _HUGE + 1):
+        for kind in range(-1, _HUGE + 1):  # no pulse, then each hypothesis of a new one
             scratch[_BRANCH] = before
             if kind < 0:
                 branch.weight *= 1 - chance
@@ -210,11 +219,23 @@ def _advance(detector: Any, hormone: Any, scratch: Any, step: float, value: floa
                 if age < _HYPOTHESES - _HUGE:
                     branch.pending[age, _SIZE] = branch.pending[age, _CHANCE] * branch.mean[_LAST_SIZE]
                 _merge(aged if kind < 0 else scratch[kind], branch)
+        # If the sample is a spike, the prediction stands.
         before.weight *= _spike_density(detector, value)
         total += before.weight
         spiked += before.weight
         _merge(aged, before)
 
+    detector.spikes = detector.spikes + 1 if spiked > total / 2 else 0
+    detector.noise_count = min(detector.noise_count + 0.3, 100)
+    change = (residual / noise - (total - spiked)) / total / detector.noise_count
+    detector.noise = min(max(detector.noise * (1 + change), _LEAST_NOISE**2), 0.25**2)
+    _adopt(detector, scratch, total, value)
+    return total
+
+
+@kernel
+def _adopt(detector: Any, scratch: Any, total: float, value: float) -> None:
+    """Keep the merged hypotheses, average their estimates, and open the step's interval."""
     detector.level, detector.basal, detector.clearance = 0, 0, 0
     for slot in range(_HYPOTHESES):
         kept = scratch[slot]
@@ -223,15 +244,10 @@ def _advance(detector: Any, hormone: Any, scratch: Any, step: float, value: floa
         detector.level += kept.weight * max(kept.mean[_LEVEL], 0.01 * value)
         detector.basal += kept.weight * max(kept.mean[_BASAL], 0.0)
         detector.clearance += kept.weight * kept.mean[_CLEARANCE]
-    detector.spikes = detector.spikes + 1 if spiked > total / 2 else 0
-    detector.noise_count = min(detector.noise_count + 0.3, 100)
-    change = (residual / noise - (total - spiked)) / total / detector.noise_count
-    detector.noise = min(max(detector.noise * (1 + change), _LEAST_NOISE**2), 0.25**2)
     for age in range(_PENDING - 1, 0, -1):
         detector.starts[age] = detector.starts[age - 1]
     detector.starts[0] = detector.time
     detector.undecided += 1
-    return total
 
 
 @kernel

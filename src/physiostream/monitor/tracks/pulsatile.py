@@ -41,7 +41,7 @@ class Settings(Options):
 
 
 class PulsatileTrack(Track):
-    version = 3
+    version = 4
 
     def __init__(self, signal: str, settings: Settings) -> None:
         hormone = settings.hormone(signal)
