@@ -1,0 +1,1 @@
+"""Several workers on NATS JetStream and PostgreSQL. Each partition of the subjects is one live engine."""
