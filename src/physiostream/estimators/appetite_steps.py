@@ -29,9 +29,9 @@ HIDDEN = (16, 8)
 PARTS = 6
 LOOK_AHEAD = 360
 
-_FADES = (4, 30, 90, 270)  # a meal's effect rises by the first of these minutes, and fades by the others
+_FADES = (30, 90, 270)  # minutes in which a meal's three traces fall to 1/e
 _TERMS = ("glp1", "cck", "pyy", "glp1_cck", "glp1_pyy", "cck_pyy", "glp1_cck_pyy")
-MEAL_INPUTS = tuple(f"{what}_fading_in_{fade}_min" for what in ("meal", "energy") for fade in _FADES[1:])
+MEAL_INPUTS = tuple(f"{what}_fading_in_{fade}_min" for what in ("meal", "energy") for fade in _FADES)
 IMPUTER_INPUTS = (*MEAL_INPUTS, *HORMONES[:PAPERS], *(f"has_{name}" for name in HORMONES[:PAPERS]))
 INPUTS = (*MEAL_INPUTS, "ghrelin", *_TERMS, *(f"{term}_power_{band}" for band in range(BANDS) for term in _TERMS))
 _MEAL_INPUTS, _INPUTS, _HORMONES = len(MEAL_INPUTS), len(INPUTS), len(HORMONES)
@@ -44,6 +44,7 @@ _MS = 60_000.0
 _STEP = 15
 _SAME_DRAW = 20  # minutes within which samples of different hormones describe one moment
 _LONGEST_GAP = 100
+_ONSET, _EMPTYING = 4, 120  # minutes for a meal to take effect, and to leave the stomach
 _STALE = 90  # minutes in which a hormone's last excess fades to 1/e
 _THIS_MEAL = PARTS - 1
 _TYPICAL_KCAL = 500.0
@@ -69,7 +70,8 @@ STATE = np.dtype(
     [
         *((name, "f8") for name in ("time", "moments", "meal_time", "draw_time", "report_time", "filter_time")),
         *((name, "f8", _HORMONES) for name in ("times", "levels", "fasting", "fasts", "excess")),
-        ("meals", "f8", (2, len(_FADES))),
+        ("energy", "f8"),
+        ("before_meal", "f8", _MEAL_INPUTS),
         ("window", "f8", (PAPERS, WINDOW)),
         ("power", "f8", (BANDS, PAPERS)),
         ("parts", "f8", PARTS * SCALES),
@@ -96,7 +98,7 @@ def advance(state: State, weights: State, times: Floats, channels: Ints, values:
             _draw(person, model, time, channel, values[i], inputs, scores, work)
         elif channel == MEAL:
             _age(person, model, time, True)
-            _eat(person, time, values[i])
+            _eat(person, time, values[i], inputs)
             if person.moments == 0:
                 continue
         elif channel != ASK:
@@ -163,23 +165,23 @@ def _slide(person: Any, model: Any, time: float, hormone: int) -> None:
 
 
 @kernel
-def _eat(person: Any, time: float, energy: float) -> None:
-    size = 1.0 if math.isnan(energy) else 2 * energy / (energy + _TYPICAL_KCAL)
-    for j in range(len(_FADES)):
-        left = math.exp((person.meal_time - time) / _FADES[j])
-        person.meals[0, j] = person.meals[0, j] * left + 1
-        person.meals[1, j] = person.meals[1, j] * left + size
-    person.meal_time = time
+def _eat(person: Any, time: float, energy: float, inputs: Floats) -> None:
+    """The trials had one meal a visit, so what is left of earlier meals joins this one, and the clock restarts."""
+    _meal_inputs(person, time, inputs)
+    for j in range(_MEAL_INPUTS):
+        person.before_meal[j] = inputs[j]
+    left = math.exp((person.meal_time - time) / _EMPTYING)
+    person.meal_time, person.energy = time, person.energy * left + (_TYPICAL_KCAL if math.isnan(energy) else energy)
 
 
 @kernel
 def _meal_inputs(person: Any, time: float, inputs: Floats) -> None:
-    rising = math.exp((person.meal_time - time) / _FADES[0])
-    for j in range(1, len(_FADES)):
-        left = math.exp((person.meal_time - time) / _FADES[j])
-        for k in range(2):
-            trace = person.meals[k, j] * left - person.meals[k, 0] * rising
-            inputs[3 * k + j - 1] = min(trace, 1.0 + 0.6 * k)  # no more than the largest meals in the trials
+    waiting = math.exp((person.meal_time - time) / _ONSET)
+    size = min(2 * person.energy / (person.energy + _TYPICAL_KCAL), 1.6)  # no more than the trials' largest meal
+    for j in range(len(_FADES)):
+        trace = math.exp((person.meal_time - time) / _FADES[j]) - waiting
+        inputs[j] = trace + waiting * person.before_meal[j]
+        inputs[3 + j] = size * trace + waiting * person.before_meal[3 + j]
 
 
 @kernel

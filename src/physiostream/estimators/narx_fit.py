@@ -1,6 +1,7 @@
 """Fit a NARX model's population weights."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from physiostream.estimators.kernel import Floats, Ints
 from physiostream.estimators.narx import Adaptation, NarxModel, Sampling, Series, scales_and_inputs
 from physiostream.estimators.narx_steps import HIDDEN, INPUTS, KNOTS, MEAL, OWN
-from physiostream.estimators.narx_variants import as_other_assay, as_other_sensor, with_less_context
+from physiostream.estimators.narx_variants import MealEffect, as_other_assay, as_other_sensor, with_less_context
 from physiostream.estimators.skip_network import Schedule, SkipNetwork
 
 _MINUTE = 60_000.0
@@ -35,9 +36,9 @@ def sensor_recipe(least_scale: float) -> Recipe:
     return Recipe(
         Sampling(longest_gap_minutes=45, level_share=0.02, least_scale=least_scale, meals_void=False),
         Adaptation(
-            corrected_prior=[*[0.025] * 6, 0.001, 0.0002, 0.003, 0.001, 0.005, 0.015, 0.05, 0.03, 0.01, 0.01],
-            plain_prior=[*[1] * 6, 0.05, 0.003],
-            trust=0.7,
+            corrected_prior=[*[0.1] * 6, 0.001, 0.0002, 0.005, 0.001, 0.012, 0.015, 0.05, 0.03, 0.01, 0.01],
+            plain_prior=[*[2] * 6, 0.05, 0.0005],
+            trust=0.65,
             conviction=60,
         ),
         Schedule((HIDDEN,), steps=15_000, decay=2e-3, direct_decay=1e-3),
@@ -49,19 +50,19 @@ def sensor_recipe(least_scale: float) -> Recipe:
     )
 
 
-def assay_recipe(least_scale: float) -> Recipe:
+def assay_recipe(least_scale: float, effect: MealEffect | None = None) -> Recipe:
     """For blood draws about a meal, with tens of samples a person."""
     return Recipe(
         Sampling(longest_gap_minutes=100, level_share=1, least_scale=least_scale, meals_void=True),
         Adaptation(
             corrected_prior=[*[0.04] * 6, 0.02, 0.002, *[0.02] * 8],
             plain_prior=[*[0.1] * 6, 0.3, 0.01],
-            trust=1,
-            conviction=8,
+            trust=0.95,
+            conviction=5,
         ),
-        Schedule((HIDDEN,), steps=1000, decay=0.06, direct_decay=0.05),
-        as_other_assay,
-        copies=8,
+        Schedule((HIDDEN,), steps=1000, decay=0.045, direct_decay=0.05),
+        partial(as_other_assay, effect=effect),
+        copies=16,
         silence=0.1,
         unused=("habit_by_clock", "recent_pace", "usual_pace", "roughness", "logs_meals"),
         margin=1.15,
@@ -105,7 +106,9 @@ def fit_narx(people: Sequence[Series], recipe: Recipe) -> NarxModel:
         by_spread = 0.3 * np.maximum(1 - np.abs(error) * np.exp(-log_spread.clip(-4, 4)), -5)
         return np.hstack([by_change * emphasis[batch], by_spread * emphasis[batch]])
 
-    network = SkipNetwork.fit(INPUTS, inputs, 2 * len(KNOTS), slope, recipe.schedule)
+    # These may barely vary in one study and still range widely in life, so they are not magnified.
+    least_scale = [0.3 * name.startswith(("meal", "energy", "other", "gap", "history")) for name in INPUTS]
+    network = SkipNetwork.fit(INPUTS, inputs, 2 * len(KNOTS), slope, recipe.schedule, least_scale)
     fitted, log_spreads = np.hsplit(network.predict(inputs), 2)
     misses = (changes - fitted) * np.exp(-log_spreads.clip(-4, 4))
     return NarxModel(

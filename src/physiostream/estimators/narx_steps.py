@@ -194,8 +194,7 @@ def _note(person: Any, model: Any, time: float, channel: int, value: float, meal
     for j in range(len(_FADES)):
         left = math.exp((person.meal_time - time) / _FADES[j])
         for k in range(len(amounts)):
-            # Responses level off with the size of a meal: a typical one counts as 1, and none as more than 2.
-            person.meals[k, j] = person.meals[k, j] * left + 2 * amounts[k] / (amounts[k] + _TYPICAL_KCAL)
+            person.meals[k, j] = person.meals[k, j] * left + amounts[k]
     person.meal_time = time
     person.before_meal = person.value if time - person.time <= model.longest_gap else math.nan
     if model.meals_void:
@@ -349,7 +348,9 @@ def _exogenous(person: Any, time: float, inputs: Any) -> None:
         left = left if left > 1e-4 else 0.0
         inputs[_MEALS + j] = left
         for k in range(3):
-            inputs[_MEALS + 3 + 3 * k + j] = min(person.meals[k, j], 3.0) * left
+            # Responses level off with the size of a meal: a typical one counts as 1, and none as more than 2.
+            size = 2 * person.meals[k, j] / (person.meals[k, j] + _TYPICAL_KCAL) if left else 0.0
+            inputs[_MEALS + 3 + 3 * k + j] = size * left
         left = left * left * left
     for other in range(OTHERS):
         last, mean, fresh = person.others[other, 0], person.others[other, 1], time - person.other_times[other] <= 60

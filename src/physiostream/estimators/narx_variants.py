@@ -1,5 +1,7 @@
 """Varied copies of a person's series. A network fitted on them also serves people unlike those in the data."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.signal import lfilter
@@ -9,6 +11,13 @@ from physiostream.estimators.narx import Series
 from physiostream.estimators.narx_steps import MEAL, OWN
 
 _MINUTE = 60_000.0
+
+
+class MealEffect(NamedTuple):
+    """An assumed response to 500 kcal, for a hormone that the data has seen only after infusions without energy."""
+
+    log_change: float
+    peak_minutes: tuple[float, float]
 
 
 def as_other_sensor(series: Series, rng: np.random.Generator) -> Series:
@@ -32,8 +41,10 @@ def as_other_sensor(series: Series, rng: np.random.Generator) -> Series:
     return _chosen(series._replace(values=values), np.flatnonzero(~own | ((np.cumsum(own) - 1) % every == 0)))
 
 
-def as_other_assay(series: Series, rng: np.random.Generator) -> Series:
+def as_other_assay(series: Series, rng: np.random.Generator, effect: MealEffect | None) -> Series:
     """Larger or smaller responses, with some draws missed and meals logged less exactly."""
+    if effect and (series.meals[:, 0] == 0).any() and rng.random() < 0.4:
+        series = _fed(series, effect, rng)
     times, channels, values, meals = series
     own = channels == OWN
     middle = np.median(values[own]) + 1e-9
@@ -41,6 +52,7 @@ def as_other_assay(series: Series, rng: np.random.Generator) -> Series:
         values = np.where(own, middle * (values / middle) ** np.exp(rng.uniform(-0.3, 0.3)), values)
     if rng.random() < 0.3:
         times = times + (channels == MEAL) * rng.normal(0, 2 * _MINUTE, len(times))
+    meals = meals * (rng.random() > 0.07)
     kept = ~own | (rng.random(len(own)) < rng.choice([1, 0.85]))
     kept[np.argmax(own)] = True
     return _chosen(Series(times, channels, values, meals), np.flatnonzero(kept))
@@ -52,6 +64,22 @@ def with_less_context(series: Series, chance: float, rng: np.random.Generator) -
     heard[OWN] = True
     meals = series.meals if rng.random() >= chance / 3 else np.full_like(series.meals, np.nan)
     return _chosen(series._replace(meals=meals), np.flatnonzero(heard[series.channels]))
+
+
+def _fed(series: Series, effect: MealEffect, rng: np.random.Generator) -> Series:
+    """Each meal without energy becomes a real one. The person's own swings shrink, and a gamma wave is added."""
+    own, meals = series.channels == OWN, series.meals.copy()
+    middle = np.median(series.values[own]) + 1e-9
+    levels = middle * (series.values / middle) ** rng.uniform(0.25, 1)
+    change, sharpness = effect.log_change * rng.uniform(0.3, 1.5), rng.uniform(0.6, 1.5)
+    peak = np.exp(rng.uniform(*np.log(effect.peak_minutes))) * _MINUTE
+    for meal, time in zip(meals, series.times[series.channels == MEAL], strict=True):
+        if meal[0] == 0:
+            meal[:] = rng.uniform(200, 900), np.nan, np.nan
+            phase = ((series.times - time) / (peak * rng.lognormal(0, 0.15))).clip(0, 50)
+            wave = (phase * np.exp(1 - phase)) ** sharpness * 2 * meal[0] / (meal[0] + 500) * rng.lognormal(0, 0.2)
+            levels *= np.exp(change * wave)
+    return series._replace(values=np.where(own, levels, series.values), meals=meals)
 
 
 def _slowed(series: Series, factor: float) -> Series:

@@ -12,6 +12,7 @@ from physiostream.estimators.models import Model
 from physiostream.estimators.narx import HORIZONS, ForecastModel, Narx, NarxModel, Series
 from physiostream.estimators.narx_fit import Recipe, answers, assay_recipe, fit_narx, sensor_recipe
 from physiostream.estimators.narx_steps import OWN
+from physiostream.estimators.narx_variants import MealEffect
 from physiostream.monitor.events import Record
 from physiostream.monitor.meals import MealScorer
 from physiostream.monitor.signals import SIGNALS
@@ -24,10 +25,10 @@ log = logging.getLogger(__name__)
 SIGNALS_READ = (*FORECAST_SIGNALS, "meal")
 RECIPES = {  # each with about the smallest change that its assay or sensor shows
     "glucose": sensor_recipe(1),
-    "glp1": assay_recipe(0.2),
+    "glp1": assay_recipe(0.2, MealEffect(0.6, (25, 90))),
     "cck": assay_recipe(0.2),
-    "pyy": assay_recipe(2),
-    "ghrelin": assay_recipe(2),
+    "pyy": assay_recipe(2, MealEffect(0.45, (45, 150))),
+    "ghrelin": assay_recipe(2, MealEffect(-0.45, (45, 130))),
     "insulin": assay_recipe(0.5),
 }
 _FEWEST_PAIRS = 5
