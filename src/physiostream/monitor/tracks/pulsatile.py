@@ -9,7 +9,7 @@ from pydantic import Field
 from physiostream.estimators.kernel import Floats, State
 from physiostream.estimators.pulsatile.drive import QUALITIES
 from physiostream.estimators.pulsatile.live import CORTISOL, LEPTIN, Hormone, PulsatileEstimator
-from physiostream.monitor.readings import SAMPLE_TIME, TIME, ReadingKind, number
+from physiostream.monitor.readings import QUALITY, SAMPLE_TIME, TIME, ReadingKind, number
 from physiostream.monitor.signals import SIGNALS
 from physiostream.monitor.times import MINUTE, SECOND
 from physiostream.monitor.track import Block, Models, Options, RuleTables, Track
@@ -61,11 +61,12 @@ class PulsatileTrack(Track):
         rows[:, SAMPLE_TIME] = block.times
         if not len(found):
             return rows, self._no_pulses
-        pulses = [
-            (rows[int(sample), 0], rows[int(sample), 1] != 0, round(onset * 60) * SECOND, rows[int(sample), 0], size)
-            for sample, onset, size in found.tolist()
-        ]
-        return rows, np.array(pulses, np.float64)
+        confirming = rows[found[:, 0].astype(int)]
+        pulses = np.empty((len(found), 5))
+        pulses[:, SAMPLE_TIME] = pulses[:, 3] = confirming[:, SAMPLE_TIME]
+        pulses[:, QUALITY] = confirming[:, QUALITY] != 0
+        pulses[:, 2], pulses[:, 4] = np.rint(found[:, 1] * 60) * SECOND, found[:, 2]
+        return rows, pulses
 
 
 def build(settings: Settings, models: Models) -> list[Track]:
