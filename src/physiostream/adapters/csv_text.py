@@ -1,7 +1,7 @@
 """Write records as CSV that a spreadsheet opens safely."""
 
 import csv
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TextIO
 
 import msgspec
@@ -10,13 +10,22 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 """Text that starts so gets an apostrophe before it, or a spreadsheet would run it. Readers take one off again."""
 
 
-def write_csv(records: Iterable[dict[str, Any]], columns: Sequence[str], out: TextIO) -> None:
-    """Keys outside `columns` go into a last column, `more`, as one JSON object."""
+def csv_writer(columns: Sequence[str], out: TextIO) -> Callable[[dict[str, Any]], None]:
+    """Write the header, and give a function that writes a record. Other keys go into a last column, as JSON."""
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow([*columns, "more"])
-    for record in records:
+
+    def write(record: dict[str, Any]) -> None:
         more = {key: value for key, value in record.items() if key not in columns}
         writer.writerow([*(_cell(record.get(name)) for name in columns), _cell(more or None)])
+
+    return write
+
+
+def write_csv(records: Iterable[dict[str, Any]], columns: Sequence[str], out: TextIO) -> None:
+    write = csv_writer(columns, out)
+    for record in records:
+        write(record)
 
 
 def _cell(value: Any) -> Any:

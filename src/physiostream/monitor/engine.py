@@ -121,6 +121,13 @@ class Engine:
                 self._rebuild(name, track, mark, now, outcome)
         return outcome
 
+    def overdue(self, quiet_ms: int) -> Outcome:
+        """The provisional readings that would follow if every subject in memory now went quiet for that long."""
+        outcome = Outcome()
+        for subject in self._subjects.values():
+            self._provisional(subject, max(subject.newest.values()) + quiet_ms, outcome)
+        return outcome
+
     def recompute(self, name: str, now: int) -> Outcome:
         """Replace all of a subject's readings with those of the present models and settings."""
         subject = self._subject(name, now)
@@ -299,11 +306,14 @@ class Engine:
             self._unswept = iter(list(self._subjects))
             names += islice(self._unswept, _SUBJECTS_A_SWEEP)
         for subject in filter(None, map(self._subjects.get, names)):
-            for lane in list(subject.lanes.values()):
-                try:
-                    outcome.readings += lane.provisional(now)
-                except TrackError as error:
-                    self._quarantine(subject, lane.plan, lane.position[0], error, now, outcome)
+            self._provisional(subject, now, outcome)
+
+    def _provisional(self, subject: Subject, now: int, outcome: Outcome) -> None:
+        for lane in list(subject.lanes.values()):
+            try:
+                outcome.readings += lane.provisional(now)
+            except TrackError as error:
+                self._quarantine(subject, lane.plan, lane.position[0], error, now, outcome)
 
     def _subject(self, name: str, now: int) -> Subject:
         subject = self._subjects.get(name)

@@ -34,7 +34,7 @@ class Intake:
     def __init__(self, engine: Engine, prefix: str = "physio", devices: Sequence[DeviceMapping] = ()) -> None:
         self._engine, self._inbox, self._devices = engine, f"{prefix}/in/", devices
         self._boots = Boots(engine.log)
-        self.topics = [f"{self._inbox}#", *(device.topic for device in devices)]
+        self.topics = list(dict.fromkeys([f"{self._inbox}#", *(device.topic for device in devices)]))
 
     def take(self, messages: Iterable[Delivery], now: int) -> Outcome:
         """Feed the engine. Bad input becomes rejects, and sinks nothing else."""
@@ -56,10 +56,10 @@ class Intake:
     def _decode(self, topic: str, payload: bytes, now: int, batch: _Batch) -> None:
         subject: str | None = None
         try:
-            for device in self._devices:
-                if device.matches(topic):
-                    _parse(list(device.records(topic, parse_payload(payload))), None, batch)
-                    return
+            if self._devices and (mappings := [device for device in self._devices if device.matches(topic)]):
+                document = parse_payload(payload)
+                _parse([item for mapping in mappings for item in mapping.records(topic, document)], None, batch)
+                return
             name, _, standard = topic.removeprefix(self._inbox).partition("/")
             subject = checked_subject(name)
             _parse(_records(payload, standard, now), subject, batch)

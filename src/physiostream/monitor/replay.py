@@ -8,8 +8,11 @@ from physiostream.monitor.memory_log import MemoryLog
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.samples import Sample
 from physiostream.monitor.settings import Settings
+from physiostream.monitor.times import MINUTE
 
 _SAMPLES_AT_ONCE = 20_000
+_AFTERMATH_MS = 150 * MINUTE
+"""Long enough that a meal near the end of the recording gets its provisional response."""
 
 
 def replay(samples: Iterable[Sample], now: int, settings: Settings | None = None) -> Iterator[Outcome]:
@@ -30,3 +33,4 @@ def replay(samples: Iterable[Sample], now: int, settings: Settings | None = None
         if len(engine.marks):
             raise ValueError("replay needs its samples in time order")
         batch = ahead
+    yield engine.overdue(_AFTERMATH_MS)

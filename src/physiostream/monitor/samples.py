@@ -4,7 +4,8 @@ import math
 import re
 import reprlib
 from datetime import datetime
-from functools import lru_cache
+from difflib import get_close_matches
+from functools import cache, lru_cache
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -172,11 +173,24 @@ def _impossible(sent: float, unit: str, signal: Signal) -> RefusedError:
     return RefusedError("impossible_value", message)
 
 
-def _details(record: object, shape: type[Struct]) -> Struct:
+def _details(record: Any, shape: type[Struct]) -> Struct:
+    for key in record.keys() - _keys(shape):  # other fields are welcome, but a misspelt one would be lost silently
+        if meant := _nearly(key[:64], shape):
+            raise RefusedError("bad_field", f"there is no field {_quote(key)}; is it {meant}?")
     try:
         return msgspec.convert(record, shape)
     except msgspec.ValidationError as error:
         raise _explain(error, record) from None
+
+
+@cache
+def _keys(shape: type[Struct]) -> frozenset[str]:
+    return frozenset(Message.__struct_fields__ + shape.__struct_fields__)
+
+
+@lru_cache(maxsize=256)
+def _nearly(key: str, shape: type[Struct]) -> str | None:
+    return next(iter(get_close_matches(key.lower(), shape.__struct_fields__, 1, cutoff=0.82)), None)
 
 
 def _explain(error: msgspec.ValidationError, record: object) -> RefusedError:

@@ -49,6 +49,8 @@ class Settings(Options):
                 raise SettingsError.of(error, f"tracks.{name}") from None
             try:
                 tracks += plugin.build(options, Models(self.models))
+            except ValidationError as error:
+                raise SettingsError(f"tracks.{name}: in its model file, {SettingsError.of(error)}") from None
             except ValueError as error:
                 raise SettingsError(f"tracks.{name}: {error}") from None
             rules |= plugin.RULES

@@ -1,14 +1,14 @@
 """Print records to standard output as a table, JSON Lines or CSV."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, islice
 from typing import Any
 
 import msgspec
 
 from physiostream.adapters.cli.options import Format
-from physiostream.adapters.csv_text import write_csv
+from physiostream.adapters.csv_text import csv_writer, write_csv
 
 EVENT_COLUMNS = ("time", "subject", "type", "name", "value", "quality")
 _ROWS_AT_ONCE = 1000
@@ -35,6 +35,21 @@ def show(records: Iterable[Any], style: Format, columns: Sequence[str] = ()) -> 
         widths = [max(len(name), *(len(_text(record.get(name))) for record in first)) for name in columns]
         for record in chain([{name: name for name in columns}], first, plain):
             print(table_line(record, dict(zip(columns, widths, strict=True))))
+
+
+def live_printer(style: Format) -> Callable[[dict[str, Any]], None]:
+    """Prints each event at once. Later ones are unknown, so a table's widths are fixed."""
+    widths = dict(zip(EVENT_COLUMNS, (20, 17, 7, 16, 7, 10), strict=True))
+    write_row = csv_writer(EVENT_COLUMNS, sys.stdout) if style is Format.csv else None
+
+    def print_event(event: dict[str, Any]) -> None:
+        if write_row:
+            write_row(event)
+        else:
+            print(table_line(event, widths) if style is Format.table else msgspec.json.encode(event).decode())
+        sys.stdout.flush()
+
+    return print_event
 
 
 def table_line(record: dict[str, Any], widths: dict[str, int]) -> str:

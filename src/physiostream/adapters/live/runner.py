@@ -3,9 +3,8 @@
 import asyncio
 import gc
 import logging
-import signal
 from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +35,7 @@ async def live_engine(
                 processor.engine.warm_up()
             settle_memory()
             async with in_background(service.run(), notifier.run()):
+                await service.started.wait()
                 yield service
 
 
@@ -49,14 +49,6 @@ async def in_background(*jobs: Coroutine[Any, Any, None]) -> AsyncIterator[None]
                 task.cancel()
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
-
-
-def run_until_stopped(job: Coroutine[Any, Any, None]) -> None:
-    """Ctrl-C and SIGTERM both end `job` in good order."""
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for what it runs in the background
-    with suppress(KeyboardInterrupt):
-        asyncio.run(job)
 
 
 def settle_memory() -> None:

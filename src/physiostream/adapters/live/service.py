@@ -30,6 +30,7 @@ class Service:
     def __init__(self, processor: Processor, transport: Transport, name: str = "engine") -> None:
         self.processor, self._transport, self._name = processor, transport, name
         self._publisher = Publisher(processor, transport)
+        self.started = asyncio.Event()
         self._held: list[Incoming] = []
         """Messages that could not be committed. Their senders still have them."""
         self._trouble = ""
@@ -39,6 +40,7 @@ class Service:
     async def run(self) -> None:
         """Until it is cancelled."""
         await self._transport.start(self)
+        self.started.set()
         try:
             while True:
                 self.tick()

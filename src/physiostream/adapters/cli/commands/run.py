@@ -30,7 +30,8 @@ def run(
     import asyncio
 
     from physiostream.adapters.config import load_config
-    from physiostream.adapters.live.runner import live_engine, run_until_stopped
+    from physiostream.adapters.live.runner import live_engine
+    from physiostream.adapters.live.stopping import run_until_stopped
     from physiostream.adapters.store.sqlite import data_folder
 
     settings = load_config(config, broker=broker, listen=listen, http=http)

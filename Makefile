@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/installed
+
+.PHONY: install demo test lint bench soak constraints
+
+install: $(INSTALLED)
+
+demo: $(INSTALLED)
+	$(BIN)/physiostream demo $(ARGS)
+
+test: $(INSTALLED)
+	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/cluster $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+soak: $(INSTALLED)
+	$(BIN)/python benchmarks/soak.py $(ARGS)
+
+constraints: $(INSTALLED)
+	$(BIN)/uv pip compile --quiet --all-extras --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o constraints.txt
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+-include cluster.mk

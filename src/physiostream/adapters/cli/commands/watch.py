@@ -1,0 +1,66 @@
+"""`physiostream watch`"""
+
+import logging
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from physiostream.adapters.cli.options import BrokerOption, ConfigOption, Format, FormatOption
+from physiostream.adapters.cli.output import live_printer
+from physiostream.adapters.errors import UserError
+
+app = typer.Typer()
+log = logging.getLogger(__name__)
+
+
+class EventType(StrEnum):
+    reading = "reading"
+    alert = "alert"
+    reject = "reject"
+    revised = "revised"
+    notice = "notice"
+
+
+@app.command()
+def watch(
+    broker: BrokerOption = None,
+    subject: Annotated[list[str] | None, typer.Option(metavar="ID", help="Only this subject. It may repeat.")] = None,
+    only: Annotated[list[EventType] | None, typer.Option(help="Only this type of event. It may repeat.")] = None,
+    count: Annotated[int | None, typer.Option(min=1, help="Stop after this many events.")] = None,
+    config: ConfigOption = None,
+    style: FormatOption = Format.table,
+) -> None:
+    """Print live readings, alerts and rejects, starting with each newest reading."""
+    import asyncio
+
+    from physiostream.adapters.config import load_config
+    from physiostream.adapters.live.stopping import run_until_stopped
+    from physiostream.adapters.mqtt.events import subscribe
+    from physiostream.adapters.mqtt.feed import connected
+    from physiostream.monitor.samples import SUBJECT_ID
+
+    settings, print_event = load_config(config, broker=broker).mqtt, live_printer(style)
+    for name in subject or ():
+        if not SUBJECT_ID.fullmatch(name):
+            raise UserError(f"subject {name!r} is not 1 to 64 letters, digits, - and _")
+
+    async def follow() -> None:
+        seen, has_connected = 0, False
+        while True:
+            try:
+                async with connected(settings) as client:
+                    events = await subscribe(client, settings.prefix, only or (), subject or ())
+                    log.info("watching %s", settings.endpoint())
+                    has_connected = True
+                    async for event in events:
+                        print_event(event)
+                        if (seen := seen + 1) == count:
+                            return
+            except UserError as error:
+                if not has_connected:
+                    raise
+                log.warning("%s; trying again", error)
+                await asyncio.sleep(2)
+
+    run_until_stopped(follow())
