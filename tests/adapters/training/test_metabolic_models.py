@@ -57,6 +57,14 @@ def test_repeats_corrections_retractions_and_a_second_sensor_are_settled(tmp_pat
     assert cohort(tmp_path, records).blocks(["glucose"])["p"].values.tolist() == [100, 102, 201]
 
 
+def test_each_file_without_a_subject_is_one_person(tmp_path):
+    paths = [tmp_path / "a.csv", tmp_path / "b.csv"]
+    for path in paths:
+        path.write_text("time,signal,value,unit\n2026-01-01T09:00:00Z,glucose,100,mg/dL\n")
+    blocks = Cohort(paths, ReadOptions(), ["glucose"]).blocks(["glucose"])
+    assert [block.values.tolist() for block in blocks.values()] == [[100], [100]]
+
+
 def test_train_forecast_refits_what_the_file_has_and_keeps_the_rest(tmp_path):
     file = write(tmp_path / "samples.jsonl", [*simulated("insulin", "meal"), {"subject": "p0", "signal": "wrong"}])
     figures = printed("train", "forecast", file, "--output", tmp_path / "model.json", status=1)

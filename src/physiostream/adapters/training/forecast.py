@@ -28,7 +28,7 @@ RECIPES = {  # each with about the smallest change that its assay or sensor show
     "glp1": assay_recipe(0.2, MealEffect(0.6, (25, 90))),
     "cck": assay_recipe(0.2),
     "pyy": assay_recipe(2, MealEffect(0.45, (45, 150))),
-    "ghrelin": assay_recipe(2, MealEffect(-0.45, (45, 130))),
+    "ghrelin": assay_recipe(2, MealEffect(-0.45, (45, 130)))._replace(margin=1.45),  # it has the fewest draws
     "insulin": assay_recipe(0.5),
 }
 _FEWEST_PAIRS = 5

@@ -17,6 +17,8 @@ from physiostream.monitor.events import Record
 from physiostream.monitor.signals import SIGNALS
 from physiostream.monitor.track import Models
 
+SIGNALS_READ = (*HORMONES, "meal")
+
 
 def train(cohort: Cohort) -> tuple[Model, list[Record]]:
     people = [diary for diary in diaries_of(cohort).values() if np.isin(range(PAPERS), diary.channels).sum() > 1]

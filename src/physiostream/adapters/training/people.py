@@ -2,16 +2,20 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
+from physiostream.adapters.cli.options import Format
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.files import ReadOptions, read_samples
+from physiostream.adapters.training.results import deliver
 from physiostream.estimators.kernel import Floats
-from physiostream.monitor.events import Reject
+from physiostream.estimators.models import Model
+from physiostream.monitor.events import Record, Reject
 from physiostream.monitor.samples import Sample
 from physiostream.monitor.signals import SIGNALS
 from physiostream.monitor.times import MINUTE
@@ -32,7 +36,7 @@ class Cohort:
     def __init__(self, paths: Sequence[Path], options: ReadOptions, signals: Collection[str]) -> None:
         self.rejected = 0
         found: dict[str, dict[tuple[int, str, str], Sample]] = defaultdict(dict)
-        for count, item in enumerate(read_samples(paths, options)):
+        for count, item in enumerate(_read(paths, options)):
             if count == MOST_SAMPLES:
                 raise UserError(f"there are more than {MOST_SAMPLES:,} samples, which is the limit for training")
             if isinstance(item, Reject):
@@ -50,6 +54,30 @@ class Cohort:
             name: Block.of([sample for sample in samples if sample.signal in signals], signals)
             for name, samples in self._people.items()
         }
+
+
+def retrain(
+    train: Callable[[Cohort], tuple[Model, list[Record]]],
+    signals: Collection[str],
+    paths: Sequence[Path],
+    timezone: str | None,
+    date_order: str | None,
+    output: Path,
+    style: Format,
+) -> int:
+    """The whole of a `train` command that reads samples. Gives its exit status."""
+    if not output.parent.is_dir():  # found now, and not after a minute's fitting
+        raise UserError(f"cannot write {output}: there is no folder {output.parent}")
+    cohort = Cohort(paths, ReadOptions(timezone=timezone, date_order=date_order), signals)
+    model, held_out = train(cohort)
+    deliver(model, output, held_out, style)
+    return 1 if cohort.rejected else 0
+
+
+def _read(paths: Sequence[Path], options: ReadOptions) -> Iterator[Sample | Reject]:
+    """A file that names no subject, such as a device's export, is one person."""
+    for number, path in enumerate(dict.fromkeys(paths), 1):
+        yield from read_samples([path], replace(options, stand_in=f"unnamed-file-{number}"))
 
 
 def _usable(samples: Iterable[Sample]) -> Iterator[Sample]:

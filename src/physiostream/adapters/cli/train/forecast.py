@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from physiostream.adapters.cli.options import DateOrderOption, Format, FormatOption, TimezoneOption
-from physiostream.adapters.training.results import deliver
 
 app = typer.Typer()
 
@@ -22,11 +21,7 @@ def forecast(
     style: FormatOption = Format.table,
 ) -> None:
     """Fit a forecaster for each signal in the files, and compare it with simpler ones on held-out people."""
-    from physiostream.adapters.files import ReadOptions
     from physiostream.adapters.training.forecast import SIGNALS_READ, train
-    from physiostream.adapters.training.people import Cohort
+    from physiostream.adapters.training.people import retrain
 
-    cohort = Cohort(files, ReadOptions(timezone=timezone, date_order=date_order), SIGNALS_READ)
-    model, held_out = train(cohort)
-    deliver(model, output, held_out, style)
-    raise typer.Exit(1 if cohort.rejected else 0)
+    raise typer.Exit(retrain(train, SIGNALS_READ, files, timezone, date_order, output, style))

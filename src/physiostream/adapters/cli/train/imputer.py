@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from physiostream.adapters.cli.options import DateOrderOption, Format, FormatOption, TimezoneOption
-from physiostream.adapters.training.results import deliver
 
 app = typer.Typer()
 
@@ -20,12 +19,7 @@ def imputer(
     style: FormatOption = Format.table,
 ) -> None:
     """Fit the network that estimates missing gut hormones, and compare it with the mean on held-out people."""
-    from physiostream.adapters.files import ReadOptions
-    from physiostream.adapters.training.appetite import SIGNALS_READ
-    from physiostream.adapters.training.imputer import train
-    from physiostream.adapters.training.people import Cohort
+    from physiostream.adapters.training.imputer import SIGNALS_READ, train
+    from physiostream.adapters.training.people import retrain
 
-    cohort = Cohort(files, ReadOptions(timezone=timezone, date_order=date_order), SIGNALS_READ)
-    model, held_out = train(cohort)
-    deliver(model, output, held_out, style)
-    raise typer.Exit(1 if cohort.rejected else 0)
+    raise typer.Exit(retrain(train, SIGNALS_READ, files, timezone, date_order, output, style))
