@@ -11,7 +11,7 @@ demo: $(INSTALLED)
 	$(BIN)/physiostream demo $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/cluster $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

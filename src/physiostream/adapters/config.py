@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from physiostream.adapters.cluster.settings import ClusterSettings
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.mqtt.settings import MqttSettings
 from physiostream.adapters.notify.settings import NotifySettings
@@ -17,6 +18,7 @@ from physiostream.monitor.settings import Settings
 
 
 class Config(Settings, NotifySettings):
+    cluster: ClusterSettings = ClusterSettings()
     http: HttpSettings = HttpSettings()
     mqtt: MqttSettings = MqttSettings()
     devices: tuple[DeviceMapping, ...] = ()

@@ -104,13 +104,17 @@ def _judge(person: Any) -> None:
         person["declined_for"] = 1
 
 
+def drift_test() -> Any:
+    from river.drift import PageHinkley  # over a second to import, which a replay without a decline can skip
+
+    return PageHinkley(min_instances=1, delta=_TOLERANCE, threshold=_THRESHOLD, alpha=1.0, mode="down")
+
+
 def _has_declined(person: Any) -> bool:
     count, summaries, level, spread = int(person["count"]), person["summaries"], person["baseline"], person["spread"]
     if max(summaries[count - 1], summaries[count - 2]) >= level - _TOLERANCE * spread:
         return False
-    from river.drift import PageHinkley  # over a second to import, so it waits for two poor sessions in a row
-
-    test = PageHinkley(min_instances=1, delta=_TOLERANCE, threshold=_THRESHOLD, alpha=1.0, mode="down")
+    test = drift_test()
     recent = (summaries[_baseline_size(count) : count] - level) / spread
     # The test compares with the mean of all that it has seen, so the baseline goes first.
     for deviation in [0.0] * FULL_BASELINE + recent.clip(-_CLIP, _CLIP).tolist():

@@ -1,7 +1,7 @@
 """Live alerts: what people have been told, and what they did about it. None of this is ever rewound."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -96,11 +96,11 @@ class Desk:
         self._move(case, found, alert, step, now, events)
         return True
 
-    def due(self, now: int) -> Iterator[OpenAlert]:
-        return iter([found for own in self.open.values() for found in own.values() if found.timer(now)])
+    def all_open(self) -> list[OpenAlert]:
+        return [found for own in self.open.values() for found in own.values()]
 
     def remind(self, case: Case, latest: Change | None, now: int, events: list[Event]) -> None:
-        """Act on a timer that is `due`. `latest` is the rule's newest value, or None if there is no fresh one."""
+        """Act on a timer that has run out. `latest` is the rule's newest value, or None if there is no fresh one."""
         found = self.open[case.subject][case.key]
         trigger, last = found.timer(now), found.alert
         assert trigger is not None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Literal
 
+import numpy as np
 from msgspec.structs import replace
 
 from physiostream.monitor.admission import admit, remove
@@ -25,7 +26,7 @@ from physiostream.monitor.settings import Settings
 from physiostream.monitor.silence import Silence
 from physiostream.monitor.times import BEGINNING, DAY, END, MINUTE, SECOND, stamp
 from physiostream.monitor.track import Block, sample_order
-from physiostream.monitor.watch import Change
+from physiostream.monitor.watch import Change, Condition
 
 Clock = Literal["wall", "samples"]
 
@@ -72,7 +73,12 @@ class Engine:
         self.marks = Marks(self.log)
         self.desk = Desk(self.log)
         self.silence = Silence(self.log, self.desk, self.roster, self._rules, self._limits.silence_grace)
+        self._is_first_sweep = True
         self._swept_at, self._unswept = BEGINNING, iter(list[str]())
+
+    @property
+    def subjects_in_memory(self) -> int:
+        return len(self._subjects)
 
     def reading_names(self) -> list[str]:
         return [kind.name for track in self.tracks for kind in track.readings]
@@ -80,10 +86,9 @@ class Engine:
     def warm_up(self) -> None:
         """Load or compile every kernel now, and not at somebody's first sample."""
         for plan in self._plans.values():
-            lane = Lane(plan, "", self._rules("").watches.get(plan.track.name, ()), None)
-            rows = plan.track.update(lane.state, Block.of([], plan.track.signals))
-            for (index, watch), condition in zip(lane.watches, lane.conditions, strict=True):
-                watch.follow(condition, rows[index], thorough=False)
+            plan.track.warm_up()
+            for _, watch in self._rules("").watches.get(plan.track.name, ()):
+                watch.follow(Condition(), np.empty((0, watch.kind.width)), thorough=False)
 
     def feed(self, samples: Iterable[Sample], now: int, *, notify: bool = True) -> Outcome:
         """Take samples in any order. Without `notify` they are history, however fresh."""
@@ -269,7 +274,7 @@ class Engine:
             standing = watch.standing(condition)
             # An old sample alone neither fires nor clears: it takes a fresh value that breaches, or an edit.
             is_fresh = condition.time >= self._present(subject, now) - watch.fresh_ms
-            if is_fresh and condition.score > watch.threshold if standing.firing else mark.edited:
+            if (is_fresh and condition.score > watch.threshold) if standing.firing else mark.edited:
                 case = Case(name, watch.name, watch.kind.name, watch.rule)
                 change = standing if standing.firing else replace(standing, time=max(condition.time, mark.since))
                 self.desk.report(case, change, now, outcome.events)
@@ -284,10 +289,17 @@ class Engine:
         outcome.events.append(Notice(subject.name, "quarantined", message))
 
     def _remind(self, now: int, outcome: Outcome) -> None:
-        for found in self.desk.due(now):
+        for found in self.desk.all_open():
+            if not (found.timer(now) or self._is_first_sweep):
+                continue
             alert, rules = found.alert, self._rules(found.alert.subject)
             case = Case(alert.subject, alert.rule, alert.source, rules.rules.get(alert.rule))
-            self.desk.remind(case, self._latest(case, rules, now, outcome), now, outcome.events)
+            if found.is_breaching and (case.rule is None or case.rule.on not in ("", case.source)):
+                gone = Change(False, now, now, alert.severity, None, "the config no longer has this rule")
+                self.desk.report(case, gone, now, outcome.events)
+            elif found.timer(now):
+                self.desk.remind(case, self._latest(case, rules, now, outcome), now, outcome.events)
+        self._is_first_sweep = False
 
     def _latest(self, case: Case, rules: RuleSet, now: int, outcome: Outcome) -> Change | None:
         """The rule's newest value, if it is fresh."""

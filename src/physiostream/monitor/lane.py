@@ -23,8 +23,6 @@ CHECKPOINT_EVERY = 512
 """Samples. Running this many again takes a few milliseconds."""
 _SAMPLES_AT_ONCE = 2048
 ALL_SIGNALS = tuple(SIGNALS)
-# Another device takes over before the stream counts as silent, and not between a 15-minute sensor's samples.
-_TAKEOVER_MS = {name: signal.fresh_ms * 2 // 3 if signal.streams else 0 for name, signal in SIGNALS.items()}
 
 
 class TrackError(Exception):
@@ -36,7 +34,7 @@ class Plan:
 
     def __init__(self, track: Track, *, stored: bool) -> None:
         self.track, self.stored = track, stored
-        self.takeover_ms = {signal: _TAKEOVER_MS[signal] for signal in track.signals}
+        self.takeover_ms = {signal: SIGNALS[signal].takeover_ms for signal in track.signals}
         self.channels = np.array([track.signals.index(name) if name in track.signals else -1 for name in ALL_SIGNALS])
         settings = json.dumps(dict(track.settings), sort_keys=True)
         fresh = track.start()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
+from physiostream.estimators.kernel import Floats
 from physiostream.monitor.events import Alert, Event, Record
 from physiostream.monitor.readings import SAMPLE_TIME, Readings
 from physiostream.monitor.samples import Sample
@@ -32,6 +33,9 @@ class Outcome:
         """Every event as JSON, in the order of the samples behind them."""
         records = [record for readings in self.readings for record in readings.events()]
         records += msgspec.to_builtins(self.events)
+        return [records[index] for index in self.times().argsort(kind="stable").tolist()]
+
+    def times(self) -> Floats:
+        """The time behind each reading, and then behind each other event."""
         times = [from_datetime(event.time) if isinstance(event, Alert) else BEGINNING for event in self.events]
-        order = np.concatenate([*(readings.rows[:, SAMPLE_TIME] for readings in self.readings), times])
-        return [records[index] for index in order.argsort(kind="stable").tolist()]
+        return np.concatenate([*(readings.rows[:, SAMPLE_TIME] for readings in self.readings), times])

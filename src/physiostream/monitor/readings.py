@@ -53,6 +53,8 @@ class ReadingKind:
     """
 
     def __init__(self, name: str, fields: Record, qualities: tuple[str, ...] = ("ok", "warming_up")) -> None:
+        if not name.isidentifier():  # it becomes a level of a topic
+            raise ValueError(f"a reading's name is letters, digits and _, not {name!r}")
         self.name, self.fields, self.qualities = name, fields, qualities
         self.columns = {path: (index, column) for index, (path, column) in enumerate(_leaves(fields), QUALITY + 1)}
         """Each column's index and meaning, by a path such as `points.0.value`."""

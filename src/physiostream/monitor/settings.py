@@ -37,7 +37,7 @@ class Settings(Options):
         """The tracks that are enabled, and their default rules."""
         for name in self.tracks.keys() - plugins().keys():
             raise SettingsError(f"tracks.{name}: is none of {', '.join(plugins())}")
-        tracks: list[Track] = []
+        models, tracks = Models(self.models), list[Track]()
         rules: dict[str, Record] = {}
         for name, plugin in plugins().items():
             table = dict(self.tracks.get(name, {}))
@@ -48,10 +48,12 @@ class Settings(Options):
             except ValidationError as error:
                 raise SettingsError.of(error, f"tracks.{name}") from None
             try:
-                tracks += plugin.build(options, Models(self.models))
+                tracks += plugin.build(options, models)
             except ValidationError as error:
                 raise SettingsError(f"tracks.{name}: in its model file, {SettingsError.of(error)}") from None
             except ValueError as error:
                 raise SettingsError(f"tracks.{name}: {error}") from None
             rules |= plugin.RULES
+        for name in models.unused:
+            raise SettingsError(f"models.{name}: no track that is enabled has a model of this name")
         return tracks, rules

@@ -29,6 +29,11 @@ class Signal:
     """What a device means by "Low" and "High"."""
     details: type[msgspec.Struct] | None = None
 
+    @property
+    def takeover_ms(self) -> int:
+        """When another device takes over: before the stream counts as silent, yet not within a 15-minute interval."""
+        return self.fresh_ms * 2 // 3 if self.streams else 0
+
     def factor(self, unit: str) -> float | None:
         """What turns a value in `unit` into the stored unit."""
         if unit == self.unit:

@@ -52,9 +52,16 @@ class Models:
 
     def __init__(self, named: Mapping[str, Model] | None = None) -> None:
         self.named = named or {}
+        self.unused = set(self.named)
 
     def __getitem__(self, name: str) -> Model:
-        return self.named[name] if name in self.named else shipped_model(name)
+        named = self.optional(name)
+        return shipped_model(name) if named is None else named
+
+    def optional(self, name: str) -> Model | None:
+        """For a model that is not shipped."""
+        self.unused.discard(name)
+        return self.named.get(name)
 
 
 class Track(ABC):
@@ -77,10 +84,11 @@ class Track(ABC):
 
     @abstractmethod
     def update(self, state: State, block: Block) -> Sequence[Floats]:
-        """Advance `state` in place, and give rows for each of `readings`.
+        """Advance `state` in place, and give rows for each of `readings`. The block may be empty."""
 
-        The engine calls it with an empty block at start-up, to compile or load its kernels.
-        """
+    def warm_up(self) -> None:
+        """Load whatever is slow to load. The live engine calls it at its start, so that no sample waits."""
+        self.update(self.start(), Block.of([], self.signals))
 
     def provisional(self, state: State, now: int) -> Sequence[Floats]:
         """Rows that the wall clock says are overdue. They are published and not stored. `state` must not change."""

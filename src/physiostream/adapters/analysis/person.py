@@ -108,7 +108,7 @@ def _one_device_at_a_time(series: list[Sample]) -> list[Sample]:
     """Two sensors never agree, and turns between them would look like pulses."""
     kept = series[:1]
     for sample in series[1:]:
-        if sample.device == kept[-1].device or sample.time - kept[-1].time >= SIGNALS[sample.signal].fresh_ms * 2 // 3:
+        if sample.device == kept[-1].device or sample.time - kept[-1].time >= SIGNALS[sample.signal].takeover_ms:
             kept.append(sample)
     return kept
 

@@ -102,9 +102,7 @@ class Publisher:
             self._publish_recent(self._recent.pop())
 
     def _send(self, event: Reject | Receipt | Revised | Notice) -> None:
-        if self._transport.can_publish:
-            topic = f"{self._prefix}/{_TOPICS[type(event)]}/{event.subject or NO_SUBJECT}"
-            self._transport.publish(topic, _encode(event))
+        self._transport.publish(f"{self._prefix}/{_TOPICS[type(event)]}/{event.subject or NO_SUBJECT}", _encode(event))
 
     def _publish_recent(self, subject: str) -> None:
         """What a subscriber that was away needs: what is firing now, and the last changes."""

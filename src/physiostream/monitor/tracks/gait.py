@@ -6,7 +6,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from physiostream.estimators.decline import DECLINE, DeclineDetector
+from physiostream.estimators.decline import DECLINE, DeclineDetector, drift_test
 from physiostream.estimators.gait import StrideWindow, slide, summarise_days, window_fields
 from physiostream.estimators.kernel import Floats, State
 from physiostream.monitor.readings import FLAG, QUALITY, SAMPLE_TIME, ReadingKind, number
@@ -60,6 +60,10 @@ class GaitTrack(Track):
 
     def start(self) -> State:
         return np.zeros(1, self._dtype)
+
+    def warm_up(self) -> None:
+        super().warm_up()
+        drift_test()
 
     def update(self, state: State, block: Block) -> Sequence[Floats]:
         count = len(block.times)

@@ -135,7 +135,7 @@ class Nutrition(Track):
 
 
 def build(settings: Settings, models: Models) -> list[Track]:
-    named = models.named.get("nutrition")
+    named = models.optional("nutrition")
     return [Nutrition(settings, None if named is None else NutritionModel.model_validate(named))]
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from physiostream.estimators.decline import DECLINE, DeclineDetector
+from physiostream.estimators.decline import DECLINE, DeclineDetector, drift_test
 from physiostream.estimators.fuzzy import STAGES, RuleBase
 from physiostream.estimators.kernel import Floats, State
 from physiostream.estimators.tapping import (
@@ -81,6 +81,10 @@ class TapTrack(Track):
 
     def start(self) -> State:
         return np.zeros(1, self._dtype)
+
+    def warm_up(self) -> None:
+        super().warm_up()
+        drift_test()
 
     def update(self, state: State, block: Block) -> Sequence[Floats]:
         taps: list[Tap] = [sample.details for sample in block.samples]

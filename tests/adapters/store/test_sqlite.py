@@ -1,0 +1,54 @@
+import stat
+
+import pytest
+from store_cases import StoreCases
+from timeline import Timeline, glucose
+
+from physiostream.adapters.errors import UserError
+from physiostream.adapters.store.sqlite import own_store, visit_store
+
+
+class TestSqlite(StoreCases):
+    @pytest.fixture
+    def database(self, tmp_path):
+        with own_store(tmp_path) as database:
+            yield database
+
+
+def test_the_folder_and_its_files_are_the_owners_alone(tmp_path):
+    with own_store(folder := tmp_path / "new" / "data"):
+        assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in [folder, *folder.iterdir()]} == {0}
+
+
+def test_a_folder_without_a_store_is_not_given_one_by_a_reader(tmp_path):
+    with pytest.raises(UserError, match="no store"):
+        visit_store(tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_new_settings_rewrite_nothing_until_they_are_asked_to():
+    line, changed = Timeline(), "tracks.forecast.horizons_minutes = [10, 20]\nrules.glucose_low_predicted.enabled = false"
+    samples = [glucose(5 * step, 100 + step % 40) for step in range(700)]
+    line.send(samples[:600], now=4000)
+    before = line.stored("readings", name="glucose_forecast")
+    line.restart(changed)
+    line.send(samples[600:])
+    line.wait()
+    fresh = Timeline(changed)
+    fresh.send(samples, now=4000)
+    after = fresh.stored("readings", name="glucose_forecast")
+    assert line.stored("readings", name="glucose_forecast") == before + after[600:]
+    assert before[0]["model"] != after[0]["model"]
+    line.keep(line.engine.recompute("p01", line.now))
+    assert line.stored("readings", name="glucose_forecast") == after
+
+
+def test_a_damaged_checkpoint_is_rebuilt_from_the_samples():
+    line, calm = Timeline(), Timeline()
+    samples = [glucose(5 * step, 100 + step % 40) for step in range(700)]
+    calm.send(samples, now=4000)
+    line.send(samples[:600], now=4000)
+    assert line.store.database.write("UPDATE checkpoints SET data = x'00ff' RETURNING 1")
+    line.restart()
+    line.send(samples[600:])
+    assert line.stored("readings") == calm.stored("readings")
