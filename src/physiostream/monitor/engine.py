@@ -198,7 +198,11 @@ class Engine:
     def _feed(self, subject: Subject, samples: list[Sample], now: int, notify: bool, outcome: Outcome) -> None:
         parts = _by_signal(samples)
         # Lanes load first, because loading runs whatever the log has.
-        lanes = [self._lane(subject, plan, samples[0].time, now, outcome) for plan in self._plans_for(parts)]
+        lanes = [
+            subject.lanes.get(plan.track.name) or self._lane(subject, plan, samples[0].time, now, outcome)
+            for plan in self._plans_for(parts)
+            if not (awaited := plan.awaited) or not (awaited.isdisjoint(parts) and awaited.isdisjoint(subject.newest))
+        ]
         present = self._present(subject, now) if notify else END
         admitted: list[Sample] = []
         for signal, part in parts.items():

@@ -34,6 +34,7 @@ class Plan:
 
     def __init__(self, track: Track, *, stored: bool) -> None:
         self.track, self.stored = track, stored
+        self.awaited = frozenset(track.waits_for)
         self.takeover_ms = {signal: SIGNALS[signal].takeover_ms for signal in track.signals}
         self.channels = np.array([track.signals.index(name) if name in track.signals else -1 for name in ALL_SIGNALS])
         settings = json.dumps(dict(track.settings), sort_keys=True)

@@ -100,8 +100,7 @@ class RuleBook:
             return
         track, index = self._sources[rule.on]
         kind = track.readings[index]
-        own = SIGNALS.get(kind.name.removesuffix("_forecast"))
-        fresh_ms = (own or SIGNALS[track.signals[0]]).fresh_ms
+        fresh_ms = SIGNALS[track.signals[0]].fresh_ms
         rules.watches.setdefault(track.name, []).append((index, Watch(name, rule, kind, fresh_ms)))
 
 

@@ -74,6 +74,9 @@ class Track(ABC):
     version: int
     """Raise it whenever the same samples would give other readings."""
     signals: tuple[str, ...]
+    """The first one's freshness limit is that of the readings."""
+    waits_for: tuple[str, ...] = ()
+    """If it gives nothing before a sample of one of these, name them. It then costs nothing for people without."""
     readings: tuple[ReadingKind, ...]
     settings: Mapping[str, Any] = MappingProxyType({})
     """Everything else that shapes the readings, as JSON, model weights included. It is stored with them."""

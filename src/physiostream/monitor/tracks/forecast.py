@@ -67,6 +67,7 @@ class ForecastTrack(Track):
 
     def __init__(self, signal: str, model: NarxModel, horizons: Sequence[int], scorer: MealScorer) -> None:
         self.name, self.signals = f"{signal}_forecast", signals_for(signal)
+        self.waits_for = (signal,)
         level = number(SIGNALS[signal].unit)
         points = [{"minutes": minutes, "value": level, "low": level, "high": level} for minutes in horizons]
         self.readings = (ReadingKind(self.name, {"value": level, "points": points}),)
