@@ -7,40 +7,47 @@ import msgspec
 
 from physiostream.monitor.events import Event, Ranges, Receipt, Reject
 from physiostream.monitor.log import Log
-from physiostream.monitor.notes import Notes
 from physiostream.monitor.samples import Sample
 
-MAX_RANGES = 2000
-"""Past this many, a receipt forgets its lowest ranges. They then count as missing, and resending them is harmless."""
-_UNRECORDED = ("erased", "too_many_subjects", "bad_subject")  # these must leave nothing in the store
+MAX_RANGES = 256
+"""Past this many, the lowest are forgotten. They then count as missing, and resending them is harmless."""
+_NOTE = "seqs"
+_encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder(tuple[Ranges, Ranges]).decode
+
+Boot = tuple[str, str, str]
+"""A subject, a device and a boot id."""
 
 
 def receipts(log: Log, samples: Iterable[Sample], events: Iterable[Event]) -> Iterator[Receipt]:
     """One for each boot among `samples` that were fed, and among the rejects in `events`."""
-    notes = Notes(log, "receipt", Receipt)
-    sent: dict[tuple[str, str, str], set[int]] = defaultdict(set)
-    refused: dict[tuple[str, str, str], set[int]] = defaultdict(set)
-    unrecorded = set()
+    sent: dict[Boot, set[int]] = defaultdict(set)
+    refused: dict[Boot, set[int]] = defaultdict(set)
     for sample in samples:
         if sample.seq is not None:
             sent[sample.subject, sample.device, sample.boot].add(sample.seq)
     for event in events:
         if isinstance(event, Reject) and event.seq is not None and event.subject is not None:
             refused[event.subject, event.device, event.boot].add(event.seq)
-            if event.reason in _UNRECORDED or not log.newest(event.subject):
-                unrecorded.add(event.subject)
-    for boot in dict.fromkeys([*sent, *refused]):
-        subject, key = boot[0], msgspec.json.encode(boot[1:]).decode()
-        known = notes.get(subject, key) or Receipt(*boot, [], [], [])
-        stored = _union(known.stored, [(seq, seq) for seq in sent[boot] - refused[boot]])
-        gone = _without(_union(known.refused, [(seq, seq) for seq in refused[boot]]), stored)
-        settled = _union(stored, gone)
-        receipt = Receipt(
-            *boot, stored, gone, _without([(1, max(1, settled[-1][1]))], settled) if settled[-1][1] else []
-        )
-        if subject not in unrecorded:
-            notes.put(subject, key, receipt)
-        yield receipt
+    for boot, numbers in sent.items():
+        bad = refused.pop(boot, set())
+        yield _receipt(log, boot, numbers - bad, bad)
+    for boot, bad in refused.items():
+        yield _receipt(log, boot, set(), bad)
+
+
+def _receipt(log: Log, boot: Boot, newly_stored: set[int], newly_refused: set[int]) -> Receipt:
+    subject, key = boot[0], _encode(boot[1:]).decode()
+    known = log.note(_NOTE, subject, key)
+    stored, refused = _decode(known) if known else ([], [])
+    settled = stored = _union(stored, [(seq, seq) for seq in newly_stored])
+    if refused or newly_refused:
+        refused = _without(_union(refused, [(seq, seq) for seq in newly_refused]), stored)
+        settled = _union(stored, refused)
+    note = _encode((stored[-MAX_RANGES:], refused[-MAX_RANGES:]))
+    # A subject without samples, such as one that was erased, must leave nothing in the store.
+    if note != known and (stored or log.newest(subject)):
+        log.put_note(_NOTE, subject, key, note)
+    return Receipt(*boot, stored, refused, _without([(1, settled[-1][1])], settled))
 
 
 def _union(one: Ranges, other: Ranges) -> Ranges:
@@ -50,7 +57,7 @@ def _union(one: Ranges, other: Ranges) -> Ranges:
             merged[-1] = merged[-1][0], max(last, merged[-1][1])
         else:
             merged.append((first, last))
-    return merged[-MAX_RANGES:]
+    return merged
 
 
 def _without(ranges: Ranges, holes: Ranges) -> Ranges:
