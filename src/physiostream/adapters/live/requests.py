@@ -22,6 +22,7 @@ from physiostream.monitor.roster import Enrolment
 from physiostream.monitor.times import END
 
 ANSWER_TIMEOUT_S = 120
+IMPORT_NOTE = "import/"
 
 
 class Answer(Struct, omit_defaults=True):
@@ -31,6 +32,11 @@ class Answer(Struct, omit_defaults=True):
     skipped: int = 0
     rejects: list[Reject] = []
     error: str = ""
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> "Answer":
+        rejects = [event for event in outcome.events if isinstance(event, Reject)]
+        return cls(len(outcome.stored), outcome.duplicates, outcome.skipped, rejects)
 
 
 class Request(Struct, tag=True):
@@ -114,6 +120,20 @@ class Settle(Request):
         return processor.engine.settle(now, self.subject), Answer()
 
 
+class ImportedPart(Struct, array_like=True):
+    """The key of a note that holds some of an import's samples. It says enough to list imports without reading them."""
+
+    signal: str
+    start: int
+    first_device: str
+    end: int
+    count: int
+
+    @classmethod
+    def of(cls, key: str) -> "ImportedPart":
+        return msgspec.json.decode(key, type=cls)
+
+
 class Import(Request):
     """Samples from a file, packed by signal. Those that are new are noted under `name`, for `UndoImport`."""
 
@@ -126,8 +146,8 @@ class Import(Request):
         for signal in self.samples:
             # An edit is not undone: taking it out would not bring back what it replaced.
             if new := [one for one in outcome.stored if one.signal == signal and one.action is None]:
-                key = f"{signal}/{new[0].time}/{new[0].device}"
-                processor.store.put_note(f"import/{self.name}", self.subject, key, pack_samples(new))
+                key = msgspec.json.encode(ImportedPart(signal, new[0].time, new[0].device, new[-1].time, len(new)))
+                processor.store.put_note(IMPORT_NOTE + self.name, self.subject, key.decode(), pack_samples(new))
         return _answered(outcome)
 
 
@@ -136,16 +156,15 @@ class UndoImport(Request):
     key: str
 
     def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
-        note = f"import/{self.name}", self.subject, self.key
+        note = IMPORT_NOTE + self.name, self.subject, self.key
         data = processor.store.note(*note)
-        samples = unpack_samples(data, self.subject, self.key.partition("/")[0]) if data else []
+        samples = unpack_samples(data, self.subject, ImportedPart.of(self.key).signal) if data else []
         processor.store.put_note(*note, None)
         return Outcome(), Answer(processor.engine.remove(samples, now))
 
 
 def _answered(outcome: Outcome) -> tuple[Outcome, Answer]:
-    rejects = [event for event in outcome.events if isinstance(event, Reject)]
-    return outcome, Answer(len(outcome.stored), outcome.duplicates, outcome.skipped, rejects)
+    return outcome, Answer.of(outcome)
 
 
 AnyRequest = Post | Respond | Enrol | Erase | Recompute | Settle | Import | UndoImport

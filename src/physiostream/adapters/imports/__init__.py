@@ -1,0 +1,1 @@
+"""Load files into a store, rehearse that, and undo it."""

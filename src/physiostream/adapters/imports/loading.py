@@ -1,0 +1,82 @@
+"""Cut an import into requests so small that a running engine serves its devices between them."""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from itertools import groupby
+from operator import attrgetter
+
+from msgspec import Struct
+
+from physiostream.adapters.live.requests import Answer, AnyRequest, Ask, Import, Settle
+from physiostream.adapters.store.chunks import pack_samples
+from physiostream.adapters.store.reader import Reader
+from physiostream.monitor.samples import Sample
+from physiostream.monitor.track import sample_order
+
+SAMPLES_A_BATCH, SAMPLES_A_REQUEST = 50_000, 2000
+
+Answers = Iterator[tuple[str, Answer]]
+"""Each with its subject."""
+
+
+class Tally(Struct, tag="tally"):
+    """What became of one subject's samples."""
+
+    subject: str | None
+    new: int = 0
+    duplicate: int = 0
+    conflicting: int = 0
+    refused: int = 0
+
+    def add(self, answer: Answer) -> None:
+        conflicts = sum(reject.reason == "conflict" for reject in answer.rejects)
+        self.new += answer.count
+        self.duplicate += answer.duplicates
+        self.conflicting += conflicts
+        self.refused += len(answer.rejects) - conflicts
+
+
+def new_name() -> str:
+    """Never the file's name, which is often a person's."""
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
+def load(samples: Iterable[Sample], name: str, ask: Ask) -> Answers:
+    for batch in batches(samples):
+        requests: list[AnyRequest] = [
+            Import(subject, name, _packed(own[at : at + SAMPLES_A_REQUEST]))
+            for subject, own in batch.items()
+            for at in range(0, len(own), SAMPLES_A_REQUEST)
+        ]
+        yield from zip((request.subject for request in requests), ask(requests), strict=True)
+
+
+def settle(subjects: Iterable[str], reader: Reader, ask: Ask) -> None:
+    """Bring the readings of these subjects up to date, one at a time, since a rebuild can be long."""
+    for subject in {subject for subject, _, _ in reader.notes("dirty")}.intersection(subjects):
+        ask([Settle(subject)])
+
+
+def batches(samples: Iterable[Sample]) -> Iterator[dict[str, list[Sample]]]:
+    """Samples that are in time order, by subject. No time is in two batches, so none makes the next one late."""
+    batch: list[Sample] = []
+    for _, simultaneous in groupby(samples, attrgetter("time")):
+        if len(batch) >= SAMPLES_A_BATCH:
+            yield _by_subject(batch)
+            batch = []
+        batch += simultaneous
+    yield _by_subject(batch)
+
+
+def _by_subject(samples: list[Sample]) -> dict[str, list[Sample]]:
+    samples.sort(key=attrgetter("subject"))
+    return {subject: sorted(own, key=sample_order) for subject, own in groupby(samples, attrgetter("subject"))}
+
+
+def _packed(samples: list[Sample]) -> dict[str, bytes]:
+    by_signal: dict[str, list[Sample]] = defaultdict(list)
+    for sample in samples:
+        by_signal[sample.signal].append(sample)
+    return {signal: pack_samples(own) for signal, own in by_signal.items()}
