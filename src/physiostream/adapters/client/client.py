@@ -1,0 +1,152 @@
+"""Send samples so that none is lost, and subscribe to readings and alerts."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from contextlib import aclosing
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, TypeVar, cast
+
+import msgspec
+
+from physiostream.adapters.client.connection import Connection
+from physiostream.adapters.client.listening import Reading, alert_in, reading_in, recent_alerts_in
+from physiostream.adapters.client.sending import Sender
+from physiostream.adapters.client.spool import Refusal, Spool
+from physiostream.adapters.errors import UserError
+from physiostream.monitor.events import Alert, Record
+from physiostream.monitor.samples import checked_subject
+
+T = TypeVar("T")
+
+
+class Client:
+    """For `async with`. It connects in the background, and again whenever the connection ends.
+
+    `spool` is a folder for what must survive a restart. `mqtt` takes the keys of the config's `[mqtt]` table,
+    such as `prefix`, `username`, `password` and `ca_file`.
+    """
+
+    def __init__(
+        self, broker: str = "mqtt://127.0.0.1", *, spool: str | os.PathLike[str] | None = None, **mqtt: Any
+    ) -> None:
+        from physiostream.adapters.mqtt.settings import MqttSettings
+
+        self._settings = MqttSettings(broker=broker, **mqtt)
+        self._folder = None if spool is None else Path(spool).expanduser()
+
+    async def __aenter__(self) -> Self:
+        self._connection = Connection(self._settings)
+        self._spool = Spool(self._folder)
+        self._senders: dict[str, Sender] = {}
+        self._tasks: list[asyncio.Task[None]] = []
+        self._ended: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+        self._start(self._stay_connected())
+        for subject in self._spool.subjects():
+            self._wake(subject)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """What has no receipt yet stays in the spool, for the next run."""
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
+        self._spool.close()
+
+    async def send(self, subject: str, *samples: Mapping[str, Any]) -> None:
+        """Return once they are on disk. If any is plainly wrong, raise `RefusedError` and keep none."""
+        if self._folder is None:
+            raise UserError("a client that sends needs a folder for its samples: Client(broker, spool=FOLDER)")
+        self._spool.add(checked_subject(subject), samples)
+        self._wake(subject)
+        await asyncio.sleep(0)  # a loop of sends must not starve the connection
+        if self._ended.done():
+            raise self._ended.result()
+
+    async def flush(self) -> list[Refusal]:
+        """Wait until every sample is stored or refused, however long that takes. Give `refusals()`."""
+        for sender in list(self._senders.values()):
+            await self._unless_ended(sender.idle.wait())
+        return self.refusals()
+
+    def refusals(self) -> list[Refusal]:
+        """Take the refused samples out of the spool, those of earlier runs too."""
+        return self._spool.take_refusals()
+
+    @property
+    def pending(self) -> int:
+        """How many samples have no receipt yet."""
+        return self._spool.count()
+
+    async def readings(self, subject: str | None = None, name: str | None = None) -> AsyncIterator[Reading]:
+        """The newest reading of each subject and name, and then each that is published."""
+        last: dict[tuple[str, str], Reading] = {}
+        async with aclosing(self._listen({f"out/{_level(subject)}/{_level(name)}": reading_in})) as readings:
+            async for reading in readings:
+                if last.get((reading.subject, reading.name)) != reading:  # each connection repeats the retained ones
+                    last[reading.subject, reading.name] = reading
+                    yield reading
+
+    async def alerts(self, subject: str | None = None) -> AsyncIterator[Alert]:
+        """Each change of an alert once, those that were missed first. One counts as seen when the next is asked for."""
+        whose = _level(subject)
+        async with aclosing(self._listen({f"recent/{whose}": recent_alerts_in, f"alerts/{whose}/+": alert_in})) as news:
+            async for alert in news:
+                if not self._spool.has_seen(whose, alert):
+                    yield alert
+                    self._spool.mark_seen(whose, alert)
+
+    async def _listen(self, decoders: dict[str, Callable[[bytes], list[T]]]) -> AsyncGenerator[T]:
+        queue: asyncio.Queue[list[T]] = asyncio.Queue()
+
+        def put(decode: Callable[[bytes], list[T]], payload: bytes) -> None:
+            queue.put_nowait(decode(payload))
+
+        prefix = self._settings.prefix
+        with self._connection.listening({f"{prefix}/{at}": partial(put, decode) for at, decode in decoders.items()}):
+            while True:
+                for event in await self._unless_ended(queue.get()):
+                    yield event
+
+    async def _stay_connected(self) -> None:
+        with self._connection.listening({self._settings.status_topic: self._on_status}):
+            await self._connection.run()
+
+    def _on_status(self, payload: bytes) -> None:
+        """The status is retained, so this follows a new connection as well as the engine's return."""
+        if msgspec.json.decode(payload, type=Record).get("state") == "online":
+            for sender in self._senders.values():
+                sender.resend_now()
+
+    def _wake(self, subject: str) -> None:
+        if subject not in self._senders:
+            self._senders[subject] = Sender(subject, self._settings.prefix, self._spool, self._connection)
+            self._start(self._senders[subject].run())
+        self._senders[subject].wake()
+
+    def _start(self, job: Coroutine[Any, Any, None]) -> None:
+        self._tasks.append(task := asyncio.create_task(job))
+        task.add_done_callback(self._end)
+
+    def _end(self, task: asyncio.Task[None]) -> None:
+        error = None if task.cancelled() else task.exception()
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if not self._ended.done():
+            self._ended.set_result(error or UserError("the client is closed"))
+
+    async def _unless_ended(self, awaitable: Awaitable[T]) -> T:
+        """Nobody may wait for ever on a client whose background work has failed."""
+        waiting: asyncio.Future[Any] = asyncio.ensure_future(awaitable)
+        try:
+            await asyncio.wait([waiting, self._ended], return_when=asyncio.FIRST_COMPLETED)
+            if not waiting.done():
+                raise self._ended.result()
+            return cast(T, waiting.result())
+        finally:
+            waiting.cancel()
+
+
+def _level(name: str | None) -> str:
+    return "+" if name is None else checked_subject(name)

@@ -1,0 +1,66 @@
+"""Send one subject's spooled samples until each has its receipt."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+import msgspec
+
+from physiostream.adapters.client.connection import Connection
+from physiostream.adapters.client.spool import Spool
+from physiostream.monitor.events import Receipt, Reject
+
+log = logging.getLogger(__name__)
+
+FIRST_RESEND_S, LONGEST_RESEND_S = 2.0, 60.0
+
+
+class Sender:
+    """One message is out at a time, so samples arrive in order and an absent engine's queue does not fill."""
+
+    def __init__(self, subject: str, prefix: str, spool: Spool, connection: Connection) -> None:
+        self._subject, self._prefix, self._spool, self._connection = subject, prefix, spool, connection
+        self._has_work, self._move_on = asyncio.Event(), asyncio.Event()
+        self._last_sent = 0
+        self.idle = asyncio.Event()
+
+    def wake(self) -> None:
+        self.idle.clear()
+        self._has_work.set()
+
+    def resend_now(self) -> None:
+        self._move_on.set()
+
+    async def run(self) -> None:
+        handlers = {"receipts": self._on_receipt, "rejects": self._on_reject}
+        with self._connection.listening({f"{self._prefix}/{at}/{self._subject}": on for at, on in handlers.items()}):
+            while True:
+                await self._has_work.wait()
+                await self._drain()
+                self._has_work.clear()
+                self.idle.set()
+
+    async def _drain(self) -> None:
+        patience = FIRST_RESEND_S
+        while self._spool.oldest(self._subject) is not None:
+            payload, self._last_sent = self._spool.message(self._subject)
+            self._move_on.clear()
+            self._connection.publish(f"{self._prefix}/in/{self._subject}", payload)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    await self._move_on.wait()
+            if not self._move_on.is_set() and patience == 2 * FIRST_RESEND_S:
+                log.warning("%s: no receipt yet; is the engine running, and may this account write?", self._subject)
+            patience = FIRST_RESEND_S if self._move_on.is_set() else min(2 * patience, LONGEST_RESEND_S)
+
+    def _on_receipt(self, payload: bytes) -> None:
+        if count := self._spool.settle(msgspec.json.decode(payload, type=Receipt)):
+            log.warning("%s: the engine refused %d samples", self._subject, count)
+        oldest = self._spool.oldest(self._subject)
+        if oldest is None or oldest > self._last_sent:
+            self._move_on.set()
+
+    def _on_reject(self, payload: bytes) -> None:
+        reject = msgspec.json.decode(payload, type=Reject)
+        if self._spool.refuse(reject):
+            log.warning("%s: the engine refused a sample: %s", self._subject, reject.reason)
