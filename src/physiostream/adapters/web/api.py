@@ -1,0 +1,198 @@
+"""The routes that are for the study's staff."""
+
+import io
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Body, Depends, Header, HTTPException, Path, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from msgspec import Struct
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from pydantic import AwareDatetime
+
+from physiostream.adapters.csv_text import write_csv
+from physiostream.adapters.live.requests import Respond
+from physiostream.adapters.store.chunks import Kind
+from physiostream.adapters.store.exports import COLUMNS
+from physiostream.adapters.store.reader import Reader
+from physiostream.adapters.web import charts, cohort, inbox, pages, people, status, stream
+from physiostream.adapters.web.answers import answer, gives
+from physiostream.adapters.web.guard import staff_only
+from physiostream.adapters.web.study import Study, TheStudy
+from physiostream.monitor.events import Record
+from physiostream.monitor.samples import SUBJECT_ID
+from physiostream.monitor.silence import COHORT
+from physiostream.monitor.times import BEGINNING, END, MINUTE, from_datetime, stamp
+
+router = APIRouter(dependencies=[Depends(staff_only)])
+
+_LONGEST_PAGE = 10_000
+_LONGEST_SNOOZE_MINUTES = 30 * 24 * 60
+
+SubjectId = Annotated[str, Path(pattern=f"^{SUBJECT_ID.pattern}$")]
+OfSubject = Annotated[str | None, Query(pattern=f"^({SUBJECT_ID.pattern}|{COHORT})$", description="Only this one's.")]
+Time = Annotated[AwareDatetime | None, Query(description="RFC 3339 with an offset, or Unix time. It is included.")]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Count = Annotated[int, Query(ge=0, le=END)]
+
+
+class Page(Struct):
+    items: list[Record]
+    next: str | None
+    """The query string of the next page."""
+
+
+class Inbox(Struct):
+    alerts: list[inbox.InboxAlert]
+    matching: int
+
+
+async def _known(subject: SubjectId, study: TheStudy) -> str:
+    if not await study.read(lambda reader: people.is_known(reader, subject)):
+        raise HTTPException(404, f"the store has nothing of subject {subject}")
+    return subject
+
+
+async def _span(start: Time = None, end: Time = None) -> tuple[int, int]:
+    if start and end and start > end:
+        raise HTTPException(422, "start is after end")
+    return from_datetime(start) if start else BEGINNING, from_datetime(end) if end else END
+
+
+Known = Annotated[str, Depends(_known)]
+Span = Annotated[tuple[int, int], Depends(_span)]
+
+
+@router.get("/api/status", responses=gives(status.Status))
+async def engine_status(study: TheStudy) -> Response:
+    return answer(await study.read(lambda reader: status.status(reader, study.started)))
+
+
+@router.get("/metrics", response_class=Response)
+async def prometheus_metrics(study: TheStudy) -> Response:
+    return Response(await study.read(status.metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@router.get("/api/subjects", responses=gives(cohort.Cohort))
+async def list_subjects(
+    request: Request,
+    study: TheStudy,
+    search: Annotated[str, Query(max_length=200, description="Part of an id or a group.")] = "",
+    only: cohort.Only = "all",
+    order: cohort.Order = "attention",
+    offset: Count = 0,
+    limit: Limit = 50,
+) -> Response:
+    """The cohort, with each person's newest readings and open alerts."""
+    members, page = request.app.state.members, slice(offset, offset + limit)
+    return answer(await study.read(lambda reader: cohort.cohort(reader, members(reader), search, only, order, page)))
+
+
+@router.get("/api/subjects/{subject}", responses=gives(cohort.Row))
+async def get_subject(subject: Known, study: TheStudy) -> Response:
+    return answer(await study.read(lambda reader: cohort.row(reader, subject)))
+
+
+@router.get("/api/subjects/{subject}/charts", responses=gives(charts.Charts))
+async def get_charts(
+    subject: Known, study: TheStudy, span: Span, points: Annotated[int, Query(ge=10, le=5000)] = 1000
+) -> Response:
+    """Every series as columns, each thinned to about `points` rows that keep its extremes."""
+    return answer(await study.read(lambda reader: charts.charts(reader, subject, *span, points)))
+
+
+@router.get("/api/subjects/{subject}/{kind}", responses=gives(Page))
+async def list_samples_or_readings(
+    request: Request,
+    subject: Known,
+    kind: Kind,
+    study: TheStudy,
+    span: Span,
+    name: Annotated[list[str] | None, Query(description="Only these signals or readings.")] = None,
+    limit: Annotated[int, Query(ge=1, le=_LONGEST_PAGE)] = 1000,
+    style: Annotated[Literal["json", "csv"], Query(alias="format", description="CSV is not paged.")] = "json",
+) -> Response:
+    """In time order."""
+    read = partial(pages.page, subject=subject, kind=kind, names=name or (), end=span[1])
+    if style == "csv":
+        headers = {"Content-Disposition": f'attachment; filename="{subject}-{kind}.csv"'}
+        return StreamingResponse(_csv(study, read, kind, span[0]), media_type="text/csv", headers=headers)
+    records, following = await study.read(partial(read, start=span[0], limit=limit))
+    rest = following and f"?{request.url.include_query_params(start=stamp(following)).query}"
+    return answer(Page(records, rest or None))
+
+
+async def _csv(
+    study: Study, read: "partial[tuple[list[Record], int | None]]", kind: Kind, start: int | None
+) -> AsyncIterator[str]:
+    is_first = True
+    while start is not None:
+        records, start = await study.read(partial(read, start=start, limit=_LONGEST_PAGE))
+        write_csv(records, COLUMNS[kind], text := io.StringIO())
+        yield text.getvalue() if is_first else text.getvalue().partition("\n")[2]
+        is_first = False
+
+
+@router.get("/api/alerts", responses=gives(list[inbox.Change]))
+async def list_alert_changes(
+    study: TheStudy,
+    subject: OfSubject = None,
+    after: Count = 0,
+    before: Count = END,
+    order: Literal["newest", "oldest"] = "newest",
+    limit: Limit = 100,
+) -> Response:
+    """The history. For the next page, give the last `number` as `before`, or with the oldest first as `after`."""
+    newest = order == "newest"
+    return answer(await study.read(lambda reader: inbox.history(reader, subject, after, before, limit, newest=newest)))
+
+
+@router.get("/api/alerts/open", responses=gives(Inbox))
+async def list_open_alerts(
+    study: TheStudy, subject: OfSubject = None, offset: Count = 0, limit: Limit = 100
+) -> Response:
+    """The most urgent first."""
+
+    def query(reader: Reader) -> Inbox:
+        found = inbox.breaching(reader, subject)
+        return Inbox(inbox.presented(reader, found[offset : offset + limit]), len(found))
+
+    return answer(await study.read(query))
+
+
+@router.post("/api/alerts/{episode}/acknowledge", status_code=204)
+async def acknowledge(episode: str, study: TheStudy) -> None:
+    """Stop an open alert's repeats and escalation. It fires again if it worsens."""
+    await _respond(study, episode, None)
+
+
+@router.post("/api/alerts/{episode}/snooze", status_code=204)
+async def snooze(
+    episode: str, study: TheStudy, minutes: Annotated[int, Body(embed=True, ge=1, le=_LONGEST_SNOOZE_MINUTES)]
+) -> None:
+    """Keep an open alert quiet for a while, unless it worsens."""
+    await _respond(study, episode, minutes * MINUTE)
+
+
+async def _respond(study: Study, episode: str, snooze_ms: int | None) -> None:
+    subjects = [found.alert.subject for found in await study.read(inbox.breaching) if found.alert.episode == episode]
+    if not (subjects and (await study.ask(Respond(subjects[0], episode=episode, snooze_ms=snooze_ms))).count):
+        raise HTTPException(404, "no such alert is open; it may have resolved")
+
+
+@router.get("/api/events", response_class=StreamingResponse, responses={200: {"content": {"text/event-stream": {}}}})
+async def follow_events(
+    study: TheStudy,
+    subject: OfSubject = None,
+    after: Annotated[str | None, Query(description="An event's id, or 0 for all that is stored.")] = None,
+    last_event_id: Annotated[str | None, Header()] = None,
+) -> Response:
+    """Alerts as they change and, with `subject`, that person's readings too."""
+    try:
+        cursor = stream.Cursor.parse(sent) if (sent := last_event_id or after) else None
+    except ValueError:
+        raise HTTPException(422, "that is not the id of an event") from None
+    cursor = cursor or await study.read(lambda reader: stream.Cursor.present(reader, subject))
+    events = stream.events(study, subject, cursor)
+    return StreamingResponse(events, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})

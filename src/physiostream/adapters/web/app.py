@@ -1,0 +1,87 @@
+"""Put the web server together."""
+
+import logging
+import socket
+from collections.abc import Callable
+from pathlib import Path
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.requests import ClientDisconnect
+
+from physiostream.adapters.errors import UserError
+from physiostream.adapters.store.schema import Database, StoreError
+from physiostream.adapters.web import api, cohort, posting, status
+from physiostream.adapters.web.answers import SCHEMAS, answer
+from physiostream.adapters.web.guard import SameSiteOnly
+from physiostream.adapters.web.settings import HttpSettings
+from physiostream.adapters.web.study import Remembered, Study
+from physiostream.monitor.events import Record
+
+log = logging.getLogger(__name__)
+
+_STATIC = Path(__file__).with_name("static")
+
+
+def serve(listener: socket.socket, settings: HttpSettings, opener: Callable[[], Database], started: int) -> None:
+    config = uvicorn.Config(
+        make_app(settings, Study(opener, started)),
+        ssl_certfile=settings.tls.cert_file if settings.tls else None,
+        ssl_keyfile=settings.tls.key_file if settings.tls else None,
+        log_level="error",
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        server_header=False,
+    )
+    uvicorn.Server(config).run([listener])
+
+
+def make_app(settings: HttpSettings, study: Study) -> FastAPI:
+    # FastAPI's documentation pages load their scripts from the internet.
+    app = FastAPI(title="physiostream", version="1", docs_url=None, redoc_url=None)
+    app.state.study, app.state.token, app.state.members = study, settings.secret(), Remembered(cohort.members)
+    app.add_middleware(SameSiteOnly, settings)
+    app.include_router(posting.router)
+    app.include_router(api.router)
+    app.mount("/static", StaticFiles(directory=_STATIC))
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> Response:
+        return FileResponse(_STATIC / "index.html")
+
+    @app.get("/healthz", responses={503: {"description": "The engine is starting, stalled or without its broker."}})
+    async def health() -> Response:
+        """Needs no token."""
+        state = await study.read(lambda reader: status.state(reader, study.started))
+        return answer({"state": state}, 200 if state == "ok" else 503)
+
+    @app.exception_handler(RequestValidationError)
+    async def explain(request: Request, error: RequestValidationError) -> Response:
+        return answer({"detail": "; ".join(f"{one['loc'][-1]}: {one['msg']}" for one in error.errors())}, 422)
+
+    @app.exception_handler(UserError)
+    @app.exception_handler(ClientDisconnect)
+    async def unavailable(request: Request, error: Exception) -> Response:
+        return answer({"detail": str(error)}, 503)
+
+    @app.exception_handler(StoreError)
+    async def store_failed(request: Request, error: StoreError) -> Response:
+        log.error("the dashboard cannot use the store: %s", error)
+        return answer({"detail": "the store failed; see the engine's log"}, 503)
+
+    app.openapi = _with_schemas(app.openapi)  # type: ignore[method-assign]
+    return app
+
+
+def _with_schemas(describe: Callable[[], Record]) -> Callable[[], Record]:
+    def described() -> Record:
+        document = describe()
+        problem = {"type": "object", "properties": {"detail": {"type": "string"}}}
+        document["components"]["schemas"] |= SCHEMAS | {"HTTPValidationError": problem}
+        return document
+
+    return described

@@ -1,0 +1,129 @@
+"""A stretch of one person's history as columns, thinned to what a chart can show."""
+
+import numpy as np
+from msgspec import Struct
+
+from physiostream.adapters.store.reader import Reader
+from physiostream.adapters.web.pages import is_backdated
+from physiostream.estimators.kernel import Floats, Ints
+from physiostream.monitor.readings import DECIMALS, QUALITY, ReadingKind
+from physiostream.monitor.signals import SIGNALS
+from physiostream.monitor.times import END, MINUTE
+
+_MATCH_MS = 2.5 * MINUTE
+"""A sample this near the moment that was forecast is its outcome."""
+
+
+class Horizon(Struct):
+    """How the forecasts this far ahead turned out, over all of the stretch's trusted ones."""
+
+    minutes: int
+    judged: int
+    mean_error: float | None = None
+    mean_error_if_unchanged: float | None = None
+    """That of simply repeating the last sample."""
+    within_interval: float | None = None
+
+
+class Series(Struct, omit_defaults=True):
+    time: list[int]
+    """Unix milliseconds."""
+    columns: dict[str, list[float]]
+    """By a path such as `points.0.low`. Null where there is no estimate."""
+    count: int
+    """Before thinning."""
+    unit: str = ""
+    quality: list[str] = []
+    options: dict[str, tuple[str, ...]] = {}
+    """The labels of the columns that hold an index."""
+    horizons: list[Horizon] = []
+
+
+class Charts(Struct):
+    samples: dict[str, Series]
+    readings: dict[str, Series]
+
+
+def charts(reader: Reader, subject: str, start: int, end: int, points: int) -> Charts:
+    signals = [name for name in reader.series(subject, "samples") if SIGNALS[name].details is None]
+    readings = {
+        name: _readings(reader, subject, name, start, end, points) for name in reader.series(subject, "readings")
+    }
+    return Charts(
+        {name: _samples(reader, subject, name, start, end, points) for name in signals},
+        {name: series for name, series in readings.items() if series},
+    )
+
+
+def thinned(times: Floats, values: Floats, points: int) -> Ints:
+    """The indexes of both ends, and of the lowest and highest value in each slice of time, so that no extreme is lost.
+
+    >>> thinned(np.arange(8.0), np.array([5, 9, 1, 5, 5, 2, 7, 5.0]), 4).tolist()
+    [0, 1, 2, 5, 6, 7]
+    """
+    if len(times) <= points:
+        return np.arange(len(times))
+    slices = (times - times[0]) * (points // 2) // (times[-1] - times[0] + 1)
+    firsts = np.flatnonzero(np.diff(slices, prepend=-1))
+    extremes = [np.lexsort((signed, slices))[firsts] for signed in (values, -values)]  # NaN sorts last in both
+    return np.unique(np.concatenate([*extremes, [0, len(times) - 1]]))
+
+
+def _samples(reader: Reader, subject: str, signal: str, start: int, end: int, points: int) -> Series:
+    found = [(one.time, one.value) for one in reader.samples(subject, signal, start, end) if one.action != "retract"]
+    times, values = np.array(found, np.float64).reshape(-1, 2).T
+    kept = thinned(times, values, points)
+    return Series(times[kept].astype(int).tolist(), {"value": values[kept].tolist()}, len(times), SIGNALS[signal].unit)
+
+
+def _readings(reader: Reader, subject: str, name: str, start: int, end: int, points: int) -> Series | None:
+    if (latest := reader.latest(subject, name)) is None:
+        return None
+    kind, until = latest.kind, END if is_backdated(reader, subject, name) else end
+    blocks = [_as(kind, block.kind, block.rows) for block, _ in reader.readings(subject, name, start, until)]
+    rows = np.concatenate([np.empty((0, kind.width)), *blocks])[::-1]
+    times, latest_of_each = np.unique(rows[:, kind.time_column], return_index=True)
+    rows = rows[latest_of_each[(times >= start) & (times <= end)]]
+    main, meaning = kind.columns.get("value") or next(iter(kind.columns.values()))
+    kept = rows[thinned(rows[:, kind.time_column], rows[:, main], points)].round(DECIMALS)
+    return Series(
+        kept[:, kind.time_column].astype(int).tolist(),
+        {path: kept[:, index].tolist() for path, (index, _) in kind.columns.items() if path != "time"},
+        len(rows),
+        meaning.unit,
+        [kind.qualities[int(index)] for index in kept[:, QUALITY].tolist()],
+        {path: column.options for path, (_, column) in kind.columns.items() if column.options},
+        [_judge(kind, rows, index) for index in range(len(kind.fields["points"]))] if _is_forecast(kind) else [],
+    )
+
+
+def _as(kind: ReadingKind, old: ReadingKind, rows: Floats) -> Floats:
+    """Rows that an earlier version or config made, in today's layout."""
+    if old.fields == kind.fields and old.qualities == kind.qualities:
+        return rows
+    moved = np.full((len(rows), kind.width), np.nan)
+    qualities = [kind.qualities.index(name) if name in kind.qualities else -1 for name in old.qualities]
+    moved[:, 0], moved[:, QUALITY] = rows[:, 0], np.take(qualities, rows[:, QUALITY].astype(int))
+    for path in kind.columns.keys() & old.columns.keys():
+        field = path.partition(".")[0]
+        if old.fields[field] == kind.fields[field]:  # `points.1` means another horizon once those change
+            moved[:, kind.columns[path][0]] = rows[:, old.columns[path][0]]
+    return moved
+
+
+def _is_forecast(kind: ReadingKind) -> bool:
+    return kind.name.endswith("_forecast") and {"value", "points.0.low"} <= kind.columns.keys()
+
+
+def _judge(kind: ReadingKind, rows: Floats, index: int) -> Horizon:
+    minutes, times, measured = kind.fields["points"][index]["minutes"], rows[:, 0], rows[:, kind.columns["value"][0]]
+    value, low, high = (rows[:, kind.columns[f"points.{index}.{part}"][0]] for part in ("value", "low", "high"))
+    targets = times + minutes * MINUTE
+    nearest = ((times[1:] + times[:-1]) / 2).searchsorted(targets)
+    judged = (abs(times[nearest] - targets) <= _MATCH_MS) & (times[nearest] > times) & (rows[:, QUALITY] == 0)
+    judged &= np.isfinite(value)
+    if not judged.any():
+        return Horizon(minutes, 0)
+    outcome = measured[nearest]
+    figures = abs(value - outcome), abs(measured - outcome), (low <= outcome) & (outcome <= high)
+    return Horizon(minutes, int(judged.sum()), *(round(float(one[judged].mean()), DECIMALS) for one in figures))

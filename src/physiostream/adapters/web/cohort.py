@@ -1,0 +1,91 @@
+"""Everybody at once. One pass ranks the whole cohort, and only the people on the page are then read in full."""
+
+import re
+from collections import defaultdict
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from physiostream.adapters import clock
+from physiostream.adapters.store.reader import Reader
+from physiostream.adapters.web.inbox import InboxAlert, breaching, needs_attention, presented, urgency
+from physiostream.adapters.web.people import Person, as_log, person, runs_on_samples
+from physiostream.monitor.desk import OpenAlert
+from physiostream.monitor.roster import enrolments
+from physiostream.monitor.signals import SIGNALS
+
+Only = Literal["all", "attention", "quiet"]
+Order = Literal["attention", "subject", "last_seen"]
+
+
+class Member(NamedTuple):
+    subject: str
+    group: str
+    last_seen: int
+    is_quiet: bool
+
+
+class Row(Person):
+    alerts: list[InboxAlert]
+
+
+class Cohort(Struct):
+    subjects: list[Row]
+    matching: int
+    """How many there are on all pages."""
+    counts: dict[Only, int]
+    """In the whole cohort. Attention: a warning that nobody has answered. Quiet: a worn sensor, or all, has stopped."""
+
+
+def members(reader: Reader) -> list[Member]:
+    """All who have samples or are on the roster, in the order in which people count: p2 before p10."""
+    newest: dict[str, dict[str, int]] = defaultdict(dict)
+    sql = "SELECT subject, name, (SELECT max(time) FROM chunks WHERE series = id) FROM series WHERE kind = 'samples'"
+    for subject, signal, time in reader.database.read(sql):
+        if time is not None:
+            newest[subject][signal] = time
+    groups = {subject: entry.group for subject, _, entry in enrolments(as_log(reader))}
+    wall = None if runs_on_samples(reader) else clock.now()
+    subjects = sorted(newest.keys() | groups.keys(), key=lambda name: (_padded(name), name))
+    return [_member(subject, groups.get(subject) or "", newest[subject], wall) for subject in subjects]
+
+
+def cohort(reader: Reader, everybody: list[Member], search: str, only: Only, order: Order, page: slice) -> Cohort:
+    alerts: dict[str, list[OpenAlert]] = defaultdict(list)
+    for found in breaching(reader):
+        alerts[found.alert.subject].append(found)
+    urgencies = {subject: urgency(own[0]) for subject, own in alerts.items()}
+    unanswered = {subject for subject, own in alerts.items() if needs_attention(own[0])}
+    kinds: dict[Only, list[Member]] = {
+        "all": everybody,
+        "attention": [one for one in everybody if one.subject in unanswered],
+        "quiet": [one for one in everybody if one.is_quiet],
+    }
+    search = search.strip().casefold()
+    chosen = [one for one in kinds[only] if search in one.subject.casefold() or search in one.group.casefold()]
+    if order == "attention":  # notes come and go all day, so they move nobody
+        chosen.sort(key=lambda one: (-max(urgencies.get(one.subject, 0), 1), not one.is_quiet))
+    elif order == "last_seen":
+        chosen.sort(key=lambda one: one.last_seen)
+    rows = [_row(reader, one.subject, alerts[one.subject]) for one in chosen[page]]
+    return Cohort(rows, len(chosen), {kind: len(some) for kind, some in kinds.items()})
+
+
+def row(reader: Reader, subject: str) -> Row:
+    return _row(reader, subject, breaching(reader, subject))
+
+
+def _row(reader: Reader, subject: str, alerts: list[OpenAlert]) -> Row:
+    return Row(**asdict(person(reader, subject)), alerts=presented(reader, alerts))
+
+
+def _member(subject: str, group: str, newest: dict[str, int], wall: int | None) -> Member:
+    last = max(newest.values(), default=0)
+    is_stale = {signal: (wall or last) - time > SIGNALS[signal].fresh_ms for signal, time in newest.items()}
+    is_quiet = all(is_stale.values()) or any(stale and SIGNALS[name].streams for name, stale in is_stale.items())
+    return Member(subject, group, last, is_quiet)
+
+
+def _padded(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold())

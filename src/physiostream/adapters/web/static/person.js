@@ -1,0 +1,133 @@
+import { openAlerts, pastAlerts } from "./alerts.js";
+import { Chart } from "./chart.js";
+import { button, empty, h, place, remember, render } from "./dom.js";
+import { panelsOf } from "./panels.js";
+import { newestReadings } from "./readings.js";
+import { download, explain, follow, get } from "./server.js";
+import { DAY, HOUR, MINUTE, ago, knownZone, percent, title, when } from "./words.js";
+
+const SPANS = { "6 h": 6 * HOUR, "24 h": DAY, "3 d": 3 * DAY, "7 d": 7 * DAY, "30 d": 30 * DAY, All: Infinity };
+const SHORTEST_MS = 10_000;
+const RECENT_ALERTS = 8;
+const ALERTS_MARKED = 300;
+
+export function personView(page, subject) {
+  const parts = ["p.muted", "div.tools", "p.problem", "div", "div.card.readings.large", "div.range", "div.stack", "div.stack"];
+  const [facts, tools, problem, alerts, newest, controls, panels, history] = parts.map((selector) => h(selector));
+  const charts = new Map();
+  let isFirst = true;
+
+  async function load() {
+    const person = await get(`subjects/${subject}`);
+    const range = rangeOf(person);
+    const margin = (range.end - range.start) / 50 + HOUR; // lines run to the edge, and forecasts are made before it
+    const query = { start: stamp(range.start - margin), end: stamp(range.end + margin), points: points() };
+    const [data, changes] = await Promise.all([get(`subjects/${subject}/charts`, query), get("alerts", { subject, limit: ALERTS_MARKED })]);
+    return { person, range, data, changes };
+  }
+
+  const missing = () => render(panels, empty("No such subject", "They appear here with their first sample."));
+  const refresh = follow(page.signal, 1000, load, show, (error) => ([404, 422].includes(error.status) ? missing() : page.fail(error)));
+  const go = (changes) => (remember({ start: null, end: null, span: null, ...changes }), refresh());
+  const zoom = (start, end) => go({ start: Math.round(start), end: Math.round(Math.max(end, start + SHORTEST_MS)) });
+
+  function changed(reason) {
+    render(problem, reason);
+    refresh();
+    page.refreshStatus();
+  }
+
+  function show({ person, range, data, changes }) {
+    const zone = knownZone(person.timezone);
+    render(facts, describe(person, zone));
+    render(tools, h("a.button", { href: `#/forms?subject=${subject}`, "data-key": "forms" }, "Forms"), exports(subject, changed));
+    render(alerts, person.alerts.length > 0 && openAlerts(person.alerts, false, changed));
+    render(newest, newestReadings(person));
+    render(controls, person.last_seen && rangeControls(range, zone, go, zoom));
+    render(history, changes.length > 0 && [h("h2", {}, "Recent alerts"), pastAlerts(changes.slice(0, RECENT_ALERTS), false)]);
+    const choose = (horizon) => (remember({ horizon }), refresh());
+    const wanted = panelsOf(person, data, { horizon: Number(place().get("horizon") ?? 30), choose, zone, range });
+    draw(wanted, { zone, range, changes, now: Date.parse(person.now), showAll: () => go({ span: "All" }) });
+    if (!wanted.length) render(panels, empty("Nothing to chart yet", "Charts appear with this person's first measurement."));
+  }
+
+  function draw(wanted, context) {
+    for (const panel of wanted) if (!charts.has(panel.title)) charts.set(panel.title, new Chart(zoom, page.signal));
+    const elements = wanted.map((panel) => charts.get(panel.title).element);
+    if (elements.length !== panels.children.length || elements.some((one, index) => one !== panels.children[index])) {
+      panels.replaceChildren(...elements);
+    }
+    const raised = raisedBy();
+    for (const panel of wanted) charts.get(panel.title).show(panel, { ...context, raised });
+    const source = wanted.find((panel) => panel.sources.includes(raised?.source));
+    if (isFirst && source) charts.get(source.title).element.scrollIntoView({ block: "center" });
+    isFirst = false;
+  }
+
+  const heading = h("div.heading", {}, h("div", {}, h("h1", {}, subject), facts), tools);
+  return h("div.stack", {}, heading, problem, alerts, newest, controls, panels, history);
+}
+
+const stamp = (time) => new Date(Math.max(time, 0)).toISOString();
+const points = () => Math.min(innerWidth + 400, 1600);
+
+/** The alert whose link led here. */
+function raisedBy() {
+  const [source, since, at] = ["source", "since", "at"].map((name) => place().get(name));
+  return source && { source, since: Number(since), at: Number(at) };
+}
+
+/** What the address asks for: a fixed stretch, a span up to now, or the time around an alert. */
+function rangeOf(person) {
+  const [query, raised, now] = [place(), raisedBy(), Date.parse(person.now)];
+  const [start, end] = [Number(query.get("start")), Number(query.get("end"))];
+  if (start < end) return { start, end };
+  const worn = Object.values(person.signals).filter((stream) => stream.completeness != null);
+  if (raised && !query.has("span")) {
+    const isQuick = /^(glucose|leptin|cortisol|hsi|appetite|meal)|_forecast$/.test(raised.source);
+    const context = isQuick ? 6 * HOUR : 21 * DAY;
+    return { start: raised.since - context, end: raised.at + context / 3 };
+  }
+  const fitting = worn.length ? [person.signals.glucose ? "24 h" : "3 d", "All"] : ["All"];
+  const unseen = now - Date.parse(person.last_seen ?? person.now);
+  const span = [query.get("span"), ...fitting.filter((name) => SPANS[name] > 2 * unseen)].find((name) => name in SPANS);
+  const length = Math.max(Math.min(SPANS[span], 1.02 * (now - Date.parse(person.first_seen ?? person.now))), 10 * MINUTE);
+  const hasForecast = Object.keys(person.readings).some((name) => name.endsWith("_forecast"));
+  return { start: now - length, end: now + Math.max(length / 50, hasForecast ? 65 * MINUTE : 0), span };
+}
+
+function rangeControls({ start, end, span }, zone, go, zoom) {
+  const length = end - start;
+  const move = (symbol, label, from, to) =>
+    button(symbol, () => zoom(start + from * length, end + to * length), { "aria-label": label, title: label, "data-key": label });
+  const spans = Object.keys(SPANS).map((name) => button(name, () => go({ span: name }), { "aria-pressed": String(name === span) }));
+  const moves = [move("‹", "Earlier", -0.5, -0.5), move("−", "Zoom out", -0.5, 0.5), move("+", "Zoom in", 0.25, -0.25), move("›", "Later", 0.5, 0.5)];
+  return [
+    h("div.group", { role: "group", "aria-label": "Span up to now" }, spans),
+    h("div.group", { role: "group", "aria-label": "Move" }, moves),
+    h("span.muted", {}, `${when(start, zone, "full")} – ${span ? "now" : when(end, zone, "full")}`),
+    span ? h("span.hint", {}, "Drag across a chart to zoom") : button("Back to live", () => go({ source: null, since: null, at: null })),
+  ];
+}
+
+function describe(person, zone) {
+  const seen = person.last_seen && (person.last_seen === person.now ? when(person.now, zone) : ago(person.last_seen, person.now));
+  const worn = Object.entries(person.signals).filter(([, stream]) => stream.completeness != null);
+  const facts = [
+    person.group,
+    seen ? `Last seen ${seen}` : "No samples yet",
+    ...worn.map(([name, stream]) => `${title(name)} ${percent(stream.completeness)} complete over 24 h`),
+    `Times in ${zone}`,
+  ];
+  return facts.filter(Boolean).join(" · ");
+}
+
+function exports(subject, changed) {
+  return ["samples", "readings"].map((kind) => {
+    const save = () =>
+      download(`subjects/${subject}/${kind}`, { format: "csv" }, `${subject}-${kind}.csv`).catch((error) =>
+        changed(`Not saved: ${explain(error)}.`),
+      );
+    return button(`${title(kind)} CSV`, save);
+  });
+}

@@ -1,0 +1,85 @@
+"""Server-sent events. They are read from the store as fast as the client takes them, so nothing queues for it."""
+
+import time
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Self
+
+import anyio
+import msgspec
+
+from physiostream.adapters.store.reader import Reader
+from physiostream.adapters.web.inbox import last_number
+from physiostream.adapters.web.study import Study
+from physiostream.monitor.readings import SAMPLE_TIME
+from physiostream.monitor.times import BEGINNING, END
+
+_POLL_S, _HEARTBEAT_S, _EVENTS_AT_ONCE = 0.25, 15, 500
+
+
+@dataclass
+class Cursor:
+    """What a client has had. It is each event's id, so the server remembers nothing."""
+
+    alert: int
+    readings: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """By name: the time of the last one's sample, and how many readings of that time were sent."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        alert, *others = text.split(",")
+        places = {name: (int(at), int(count)) for name, at, count in (other.split(":") for other in others)}
+        if not all(0 <= number <= END for number in (int(alert), *(n for place in places.values() for n in place))):
+            raise ValueError(text)
+        return cls(int(alert), places)
+
+    @classmethod
+    def present(cls, reader: Reader, subject: str | None) -> Self:
+        cursor = cls(last_number(reader))
+        for name in reader.series(subject, "readings") if subject else ():
+            if subject and (latest := reader.latest(subject, name)):
+                at = int(latest.rows[0, SAMPLE_TIME])
+                cursor.readings[name] = at, sum(len(block.rows) for block, _ in reader.readings(subject, name, at, at))
+        return cursor
+
+    def __str__(self) -> str:
+        return ",".join([str(self.alert), *(f"{name}:{at}:{count}" for name, (at, count) in self.readings.items())])
+
+
+async def events(study: Study, subject: str | None, cursor: Cursor) -> AsyncIterator[str]:
+    yield f"retry: 1000\nid: {cursor}\n\n"  # so a client that is cut off before its first event misses none
+    spoke_at = time.monotonic()
+    while True:
+        text = await study.read(lambda reader: "".join(islice(_news(reader, subject, cursor), _EVENTS_AT_ONCE)))
+        if text or time.monotonic() - spoke_at > _HEARTBEAT_S:
+            yield text or ":\n\n"
+            spoke_at = time.monotonic()
+        else:
+            await anyio.sleep(_POLL_S)
+
+
+def _news(reader: Reader, subject: str | None, cursor: Cursor) -> Iterator[str]:
+    """Moves `cursor` on with each event that it gives."""
+    for stored in reader.alerts(subject, cursor.alert):
+        cursor.alert = stored.number
+        if stored.notified:
+            yield _event("alert", stored.alert, cursor)
+    if subject:
+        for name in reader.series(subject, "readings"):
+            yield from _new_readings(reader, subject, name, cursor)
+
+
+def _new_readings(reader: Reader, subject: str, name: str, cursor: Cursor) -> Iterator[str]:
+    sent = cursor.readings.get(name, (BEGINNING, 0))
+    place = BEGINNING, 0
+    for block, _ in reader.readings(subject, name, sent[0]):
+        for index, at in enumerate(block.rows[:, SAMPLE_TIME].astype(int).tolist()):
+            place = at, place[1] + 1 if at == place[0] else 1
+            if place > sent:
+                cursor.readings[name] = place
+                yield _event("reading", block.kind.events(subject, block.rows[index : index + 1])[0], cursor)
+
+
+def _event(kind: str, event: object, cursor: Cursor) -> str:
+    return f"event: {kind}\nid: {cursor}\ndata: {msgspec.json.encode(event).decode()}\n\n"
