@@ -1,14 +1,5 @@
 """Deliver alerts to subscribers."""
 
-from typing import TYPE_CHECKING
+from physiostream.adapters.notify.notifier import Notifier
 
-if TYPE_CHECKING:
-    from physiostream.adapters.live.processor import Processor
-
-
-class Notifier:
-    def __init__(self, processor: "Processor") -> None:
-        pass
-
-    async def run(self) -> None:
-        pass
+__all__ = ["Notifier"]

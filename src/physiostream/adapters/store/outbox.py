@@ -1,12 +1,13 @@
 """Messages that must leave at least once. They are committed with whatever caused them, and deleted once delivered."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from physiostream.adapters.store.schema import Database
 
 MQTT = ""
 """The channel of the engine's own broker. Every other channel is a subscription, by its name."""
+_LETTERS_A_PAGE = 64
 
 
 class Letter(NamedTuple):
@@ -41,3 +42,35 @@ class Outbox:
 
     def depths(self) -> dict[str, int]:
         return dict(self._database.read("SELECT channel, count(*) FROM outbox GROUP BY channel"))
+
+    def each_due(self, channel: str, now: int) -> Iterator[Letter]:
+        after = 0
+        while letters := self.due(channel, now, _LETTERS_A_PAGE, after):
+            yield from letters
+            after = letters[-1].number
+
+    def has(self, channel: str, subject: str, topic: str) -> bool:
+        sql = "SELECT 1 FROM outbox WHERE channel = ? AND subject = ? AND topic = ? LIMIT 1"
+        return bool(self._database.read(sql, channel, subject, topic))
+
+    def hasten(self, channel: str, subject: str, topic: str) -> None:
+        """Make these letters due at once."""
+        sql = "UPDATE outbox SET due = 0 WHERE channel = ? AND subject = ? AND topic = ?"
+        self._database.write(sql, channel, subject, topic)
+
+    def failed(self, number: int, error: str) -> None:
+        self._database.write("UPDATE outbox SET attempts = attempts + 1, error = ? WHERE number = ?", error, number)
+
+    def last_error(self, channel: str) -> str | None:
+        """Of the oldest letter that has failed."""
+        sql = "SELECT error FROM outbox WHERE channel = ? AND attempts > 0 ORDER BY number LIMIT 1"
+        return next((error for (error,) in self._database.read(sql, channel)), None)
+
+    def trim(self, channel: str, keep: int) -> int:
+        """Drop all but the newest letters, and give how many went."""
+        dropped = self._database.write(
+            "DELETE FROM outbox WHERE channel = ? AND number <="
+            " (SELECT number FROM outbox WHERE channel = ? ORDER BY number DESC LIMIT 1 OFFSET ?) RETURNING number",
+            *(channel, channel, keep),
+        )
+        return len(dropped)

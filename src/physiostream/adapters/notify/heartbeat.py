@@ -1,0 +1,48 @@
+"""Tell a watchdog that the engine is at work. No engine can report its own death, so silence is the alarm."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+
+from physiostream.adapters import clock
+from physiostream.adapters.live.health import healths
+from physiostream.adapters.live.processor import Processor
+from physiostream.adapters.live.service import HEALTH_EVERY_MS
+from physiostream.adapters.notify import couriers
+from physiostream.adapters.notify.senders import failure_of
+from physiostream.adapters.notify.settings import Heartbeat
+from physiostream.adapters.notify.status import HEARTBEAT
+from physiostream.adapters.notify.webhooks import Endpoint
+from physiostream.adapters.store.schema import StoreError
+from physiostream.monitor.errors import SettingsError
+from physiostream.monitor.times import SECOND
+
+TIMEOUT_MS = RETRY_MS = 10 * SECOND
+
+
+class Pulse:
+    def __init__(self, processor: Processor, settings: Heartbeat) -> None:
+        self._processor, self._every_ms = processor, settings.every
+        try:
+            self._watchdog = Endpoint(settings, "url")
+        except SettingsError as error:
+            raise SettingsError(f"heartbeat.{error}") from None
+
+    async def run(self) -> None:
+        try:
+            while True:
+                while not self._is_at_work():
+                    await asyncio.sleep(couriers.POLL_S)
+                error = await failure_of(self._watchdog.request("GET"), TIMEOUT_MS)
+                await couriers.commit(self._processor, partial(couriers.record, self._processor, HEARTBEAT, error))
+                await asyncio.sleep((min(self._every_ms, RETRY_MS) if error else self._every_ms) / SECOND)
+        finally:
+            await self._watchdog.close()
+
+    def _is_at_work(self) -> bool:
+        """The proof is the service's own note in the store: a commit that writes nothing works on a full disk."""
+        with suppress(StoreError):
+            for health in healths(self._processor.store).values():
+                if health.started == self._processor.health.started:
+                    return health.connected and clock.now() - health.committed < 2 * HEALTH_EVERY_MS
+        return False

@@ -1,0 +1,91 @@
+"""Route each live alert to the subscriptions that want it, and run their couriers."""
+
+import asyncio
+import logging
+from typing import TYPE_CHECKING
+
+from physiostream.adapters.notify.couriers import Courier, EndpointCourier, TopicCourier, commit
+from physiostream.adapters.notify.senders import sender_for
+from physiostream.adapters.notify.settings import Subscription
+from physiostream.adapters.notify.status import HEARTBEAT, Status, save, statuses
+from physiostream.adapters.store.outbox import MQTT
+from physiostream.monitor.errors import SettingsError
+from physiostream.monitor.events import Alert
+from physiostream.monitor.rulebook import SILENCE_RULES
+from physiostream.monitor.times import DAY
+from physiostream.monitor.tracks import plugins
+
+if TYPE_CHECKING:
+    from physiostream.adapters.config import Config
+    from physiostream.adapters.live.processor import Processor
+
+log = logging.getLogger(__name__)
+
+ORPHAN_DAYS = 7
+ORPHANED = "the config has no such subscription"
+
+
+class Notifier:
+    def __init__(self, processor: "Processor") -> None:
+        """A subscription that could never deliver stops the start."""
+        config, self._processor = processor.config, processor
+        self._couriers = [self._courier(name, subscription) for name, subscription in config.subscriptions.items()]
+        self._jobs = [courier.run for courier in self._couriers]
+        if config.heartbeat:
+            from physiostream.adapters.notify.heartbeat import Pulse
+
+            self._jobs.append(Pulse(processor, config.heartbeat).run)
+        if self._couriers:
+            processor.routes.append(self._route)
+
+    async def run(self) -> None:
+        """Until it is cancelled, if there is anything to do."""
+        await commit(self._processor, self._tidy)
+        async with asyncio.TaskGroup() as group:
+            for job in self._jobs:
+                group.create_task(job())
+
+    def _courier(self, name: str, subscription: Subscription) -> Courier:
+        check(self._processor.config, name)
+        groups = {enrolment.group for enrolment in self._processor.engine.roster.values()}
+        for group in set(subscription.groups or ()) - groups:
+            log.warning("subscriptions.%s.groups: nobody on the roster is in %r yet", name, group)
+        if subscription.topic:
+            return TopicCourier(self._processor, name, subscription)
+        return EndpointCourier(self._processor, name, subscription, sender_for(name, subscription))
+
+    def _route(self, alert: Alert, now: int) -> None:
+        enrolment = self._processor.engine.roster.get(alert.subject)
+        for courier in self._couriers:
+            if courier.subscription.wants(alert, enrolment.group if enrolment else None):
+                courier.post(alert, now)
+
+    def _tidy(self, now: int) -> None:
+        """A missing subscription's letters are kept for a while: the engine may just have been given no config."""
+        config, store, outbox = self._processor.config, self._processor.store, self._processor.outbox
+        known, depths = statuses(store), outbox.depths()
+        for name in {*known, *depths} - {MQTT}:
+            status, waiting = known.get(name, Status()), depths.get(name, 0)
+            since = (status.error == ORPHANED and status.failing_since) or now
+            if name in config.subscriptions or (name == HEARTBEAT and config.heartbeat):
+                if status.error == ORPHANED:
+                    save(store, name, Status(status.delivered_at, dropped=status.dropped))
+            elif waiting and now - since < ORPHAN_DAYS * DAY:
+                log.warning("%d alerts wait for %s, but %s; they are kept for a week", waiting, name, ORPHANED)
+                save(store, name, Status(status.delivered_at, since, ORPHANED, status.dropped))
+            else:
+                if outbox.trim(name, 0):
+                    log.warning("dropped %d alerts for %s: %s", waiting, name, ORPHANED)
+                save(store, name, None)
+
+
+def check(config: "Config", name: str) -> None:
+    """What only the whole config can tell of a subscription."""
+    subscription, prefix = config.subscriptions[name], config.mqtt.prefix
+    rules = {*SILENCE_RULES, *config.rules, *(rule for plugin in plugins().values() for rule in plugin.RULES)}
+    for rule in set(subscription.rules or ()) - rules:
+        raise SettingsError(f"subscriptions.{name}.rules: {rule!r} is none of {', '.join(sorted(rules))}")
+    if topic := subscription.topic:
+        is_engines = topic.startswith(f"{prefix}/") and not topic.startswith(f"{prefix}/notify/")
+        if is_engines or any(device.matches(topic) for device in config.devices):
+            raise SettingsError(f"subscriptions.{name}.topic: is in use by the engine; try {prefix}/notify/{name}")

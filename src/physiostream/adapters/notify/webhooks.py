@@ -1,0 +1,75 @@
+"""Standard Webhooks, and the plain requests of the heartbeat."""
+
+import base64
+import logging
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+import httpx
+import msgspec
+from standardwebhooks import Webhook
+
+from physiostream.adapters.notify.senders import DeliveryError
+from physiostream.adapters.notify.settings import Heartbeat, Subscription
+from physiostream.monitor.errors import SettingsError
+from physiostream.monitor.events import Alert
+
+logging.getLogger("httpx").setLevel(logging.WARNING)  # below that it logs each URL
+
+SECRET_BYTES = 24  # the least that the standard allows
+
+
+class Endpoint:
+    def __init__(self, settings: Subscription | Heartbeat, key: str) -> None:
+        self._url = _checked_url(settings.reveal(key), key)
+        self._client = httpx.AsyncClient(timeout=None, headers={"user-agent": "physiostream"})
+
+    async def request(self, method: str, **options: Any) -> None:
+        """The caller limits the time. A redirect is a failure, and the answer's body is never read."""
+        try:
+            async with self._client.stream(method, self._url, **options) as response:
+                if not response.is_success:
+                    raise DeliveryError(f"HTTP {response.status_code}")
+        except httpx.ConnectError as error:
+            is_untrusted = "CERTIFICATE_VERIFY_FAILED" in str(error)
+            raise DeliveryError("its certificate is not trusted" if is_untrusted else "could not connect") from None
+        except httpx.HTTPError as error:
+            raise DeliveryError(f"the connection failed ({type(error).__name__})") from None
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+
+class WebhookSender(Endpoint):
+    at_once = 8
+
+    def __init__(self, subscription: Subscription) -> None:
+        self._signer = Webhook(_key(subscription.reveal("secret")))
+        super().__init__(subscription, "webhook")
+
+    async def send(self, alert: Alert) -> None:
+        """Each attempt is signed afresh, and keeps the alert's id."""
+        body, now = msgspec.json.encode(alert), datetime.now(UTC)
+        headers = {
+            "content-type": "application/json",
+            "webhook-id": alert.id,
+            "webhook-timestamp": str(int(now.timestamp())),
+            "webhook-signature": self._signer.sign(alert.id, now, body.decode()),
+        }
+        await self.request("POST", content=body, headers=headers)
+
+
+def _checked_url(text: str, key: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL, ValueError):  # their messages quote it
+        if (url := httpx.URL(text)).scheme in ("http", "https") and url.host:
+            return url
+    raise SettingsError(f"{key}: is not an https:// or http:// URL")
+
+
+def _key(secret: str) -> bytes:
+    with suppress(ValueError):
+        digits = secret.removeprefix("whsec_").rstrip("=")
+        if len(key := base64.b64decode(digits + "=" * (-len(digits) % 4), validate=True)) >= SECRET_BYTES:
+            return key
+    raise SettingsError(f"secret: is not {SECRET_BYTES} or more bytes in base64; try `openssl rand -base64 32`")

@@ -1,0 +1,96 @@
+"""Subscriptions and the heartbeat on a whole engine."""
+
+import asyncio
+import email
+import tomllib
+
+from engines import Device, EngineProcess
+from mqtt_support import until
+from subscribers import NO_TRACKS, STALL, glucose, notifying
+from support import START, free_port, wait_until
+
+from physiostream.adapters import clock
+from physiostream.adapters.config import Config
+from physiostream.adapters.live import service
+from physiostream.adapters.live.requests import Respond, carry_out
+from physiostream.adapters.live.runner import live_engine
+from physiostream.adapters.notify import heartbeat
+from physiostream.adapters.store.schema import StoreError
+from physiostream.monitor.samples import parse_sample
+from physiostream.monitor.times import HOUR, MINUTE
+
+
+def test_an_alert_that_was_on_its_way_at_a_sigkill_arrives_with_the_same_id(tmp_path, receiver):
+    def lows(device):
+        return [alert for alert in device.heard("alerts/p01") if alert["rule"] == "glucose_low"]
+
+    receiver.answer, now = STALL, clock.now()
+    config = f'{NO_TRACKS}[subscriptions.ward]\n{receiver.webhook}rules = ["glucose_low"]'
+    with EngineProcess(tmp_path, config=config) as engine:
+        with Device(engine.port) as device:
+            device.send("p01", glucose(50, now - 25 * MINUTE))
+            wait_until(lambda: receiver.requests)
+            device.send("p01", [glucose(120, now - minutes * MINUTE) for minutes in (20, 15, 10, 5, 0)])
+            wait_until(lambda: len(lows(device)) == 2)
+            told = lows(device)
+        engine.kill()
+        receiver.answer = 204
+        engine.start()
+        wait_until(lambda: len(receiver.alerts()) == 2)
+    assert [alert["state"] for alert in told] == ["firing", "resolved"]
+    assert receiver.alerts() == told
+    assert receiver.requests[0][1]["webhook-id"] == told[0]["id"]
+
+
+async def test_mail_has_no_value_and_says_when_there_is_no_data(tmp_path, set_clock):
+    mails = []
+
+    async def smtp_sink(reader, writer):
+        writer.write(b"220 sink\r\n")
+        while line := (await reader.readline()).upper():
+            if line.startswith(b"DATA"):
+                writer.write(b"354 go on\r\n")
+                mails.append(email.message_from_bytes((await reader.readuntil(b"\r\n.\r\n"))[:-5]))
+            writer.write(b"221 bye\r\n" if line.startswith(b"QUIT") else b"250 ok\r\n")
+        writer.close()
+
+    set_clock(START)
+    async with await asyncio.start_server(smtp_sink, "127.0.0.1", 0) as server:
+        port = server.sockets[0].getsockname()[1]
+        url = f"mailto://127.0.0.1:{port}?smtp=127.0.0.1&from=engine@example.org&to=ward@example.org&format=text"
+        async with notifying(tmp_path, f'[subscriptions.ward]\napprise = "{url}"') as processor:
+            processor.transact(lambda now: processor.engine.feed([parse_sample(glucose(47.5, now), "p01")], now))
+            processor.transact(lambda now: carry_out(processor, [Respond("p01", snooze_ms=HOUR)], now)[0])
+            set_clock(START + HOUR)
+            processor.transact(processor.engine.tick)
+            await until(lambda: len(mails) == 2 and "ward" not in processor.outbox.depths())
+    first, second = (mail.get_payload(decode=True).decode() for mail in mails)
+    assert mails[0]["subject"].startswith("[urgent] p01: ")
+    assert "47.5" not in first + second + mails[0]["subject"]
+    assert "no recent data" in second and "no recent data" not in first
+
+
+async def test_the_heartbeat_stops_while_commits_fail(tmp_path, receiver, monkeypatch):
+    for module in (service, heartbeat):
+        monkeypatch.setattr(module, "HEALTH_EVERY_MS", 100)
+    monkeypatch.setattr(service, "RETRY_S", 0.02)
+    config = f"""{NO_TRACKS}mqtt.listen = "127.0.0.1:{free_port()}"\nhttp.listen = "off"
+        [heartbeat]\nurl = "http://{receiver.address}"\nevery = "0.02 s" """
+
+    def full(*_):
+        raise StoreError("database or disk is full")
+
+    async with live_engine(Config.model_validate(tomllib.loads(config)), tmp_path, "wall", warm=False) as engine:
+        await until(lambda: len(receiver.requests) >= 3)
+        with monkeypatch.context() as patch:
+            put_note = engine.processor.store.put_note
+            patch.setattr(
+                engine.processor.store,
+                "put_note",
+                lambda kind, *rest: (full if kind == "health" else put_note)(kind, *rest),
+            )
+            await asyncio.sleep(0.6)
+            count = len(receiver.requests)
+            await asyncio.sleep(0.4)
+            assert len(receiver.requests) == count
+        await until(lambda: len(receiver.requests) > count)
