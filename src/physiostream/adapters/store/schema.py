@@ -6,6 +6,8 @@ from typing import Any, Protocol
 from physiostream.adapters.errors import UserError
 
 Row = Sequence[Any]
+SNAPSHOT = "BEGIN"
+"""Read this, and every later read sees one moment of the store, until a commit or a rollback."""
 
 
 class StoreError(OSError):
@@ -16,7 +18,7 @@ class Database(Protocol):
     """The SQL that goes through here is portable, with `?` for parameters. Failures are `StoreError`."""
 
     dialect: dict[str, str]
-    """Fills the blanks in `MIGRATIONS`."""
+    """Fills the blanks in `MIGRATIONS`. A `name` is text that sorts by its bytes, whatever the locale."""
 
     def read(self, sql: str, *parameters: Any) -> list[Any]: ...
 
@@ -39,29 +41,29 @@ class Database(Protocol):
 MIGRATIONS = (
     """
     CREATE TABLE series (
-        id {serial}, subject TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL, UNIQUE (subject, kind, name));
+        id {serial}, subject {name} NOT NULL, kind TEXT NOT NULL, name {name} NOT NULL, UNIQUE (subject, kind, name));
     CREATE TABLE makers (
-        id {serial}, fingerprint TEXT NOT NULL, name TEXT NOT NULL, track TEXT NOT NULL, version INTEGER NOT NULL,
+        id {serial}, fingerprint TEXT NOT NULL, name {name} NOT NULL, track TEXT NOT NULL, version INTEGER NOT NULL,
         settings TEXT NOT NULL, layout TEXT NOT NULL, UNIQUE (fingerprint, name));
     CREATE TABLE chunks (
         series BIGINT NOT NULL, time BIGINT NOT NULL, serial BIGINT NOT NULL, maker BIGINT, data {blob} NOT NULL,
         PRIMARY KEY (series, time, serial)) {clustered};
     CREATE TABLE checkpoints (
-        subject TEXT NOT NULL, track TEXT NOT NULL, slot INTEGER NOT NULL, time BIGINT NOT NULL, data {blob} NOT NULL,
+        subject {name} NOT NULL, track TEXT NOT NULL, slot INTEGER NOT NULL, time BIGINT NOT NULL, data {blob} NOT NULL,
         PRIMARY KEY (subject, track, slot));
     CREATE TABLE alerts (
-        number {serial}, id TEXT NOT NULL UNIQUE, subject TEXT NOT NULL, rule TEXT NOT NULL, time BIGINT NOT NULL,
+        number {serial}, id TEXT NOT NULL UNIQUE, subject {name} NOT NULL, rule TEXT NOT NULL, time BIGINT NOT NULL,
         notified INTEGER NOT NULL, body {blob} NOT NULL);
     CREATE INDEX alerts_by_subject ON alerts (subject, rule, time);
     CREATE TABLE notes (
-        subject TEXT NOT NULL, kind TEXT NOT NULL, key TEXT NOT NULL, data {blob} NOT NULL,
+        subject {name} NOT NULL, kind TEXT NOT NULL, key TEXT NOT NULL, data {blob} NOT NULL,
         PRIMARY KEY (subject, kind, key));
     CREATE INDEX notes_by_kind ON notes (kind);
     CREATE TABLE outbox (
-        number {serial}, channel TEXT NOT NULL, subject TEXT NOT NULL, topic TEXT NOT NULL, body {blob} NOT NULL,
+        number {serial}, channel {name} NOT NULL, subject {name} NOT NULL, topic TEXT NOT NULL, body {blob} NOT NULL,
         due BIGINT NOT NULL, attempts INTEGER NOT NULL DEFAULT 0, error TEXT);
     CREATE INDEX outbox_by_channel ON outbox (channel, number);
-    CREATE TABLE requests (number {serial}, subject TEXT NOT NULL, body {blob} NOT NULL, answer {blob})
+    CREATE TABLE requests (number {serial}, subject {name} NOT NULL, body {blob} NOT NULL, answer {blob})
     """,
 )
 PER_SUBJECT = ("series", "checkpoints", "alerts", "notes", "outbox")

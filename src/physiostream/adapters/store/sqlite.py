@@ -29,7 +29,12 @@ class BusyError(UserError):
 
 class Sqlite:
     def __init__(self, file: Path) -> None:
-        self.dialect = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "blob": "BLOB", "clustered": "WITHOUT ROWID"}
+        self.dialect = {
+            "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
+            "name": "TEXT",
+            "blob": "BLOB",
+            "clustered": "WITHOUT ROWID",
+        }
         self._file = file
         try:
             self._connection = sqlite3.connect(file, _BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False)

@@ -1,0 +1,88 @@
+"""Publish through NATS's MQTT port, since its own protocol reaches MQTT subscribers only unretained and at QoS 0."""
+
+import asyncio
+import random
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from itertools import cycle
+
+import aiomqtt
+
+from physiostream.adapters.cluster.streams import RETRY_S, Trouble, mqtt_nodes
+from physiostream.adapters.config import Config
+from physiostream.adapters.mqtt.connect import connect
+
+OnSent = Callable[[], None] | None
+
+_IN_FLIGHT = 16
+"""NATS stores a connection's messages one at a time, so more would only put a longer queue ahead of each alert."""
+_WAITING = 10_000
+_TIMEOUT_S, _FLUSH_S = 5, 2.0
+
+
+class Outlet:
+    """Events go first. A retained message waits behind them, and gives way to a newer one on its topic."""
+
+    def __init__(self, config: Config, client_id: str, will: aiomqtt.Will | None = None) -> None:
+        self._nodes, self._client_id, self._will = mqtt_nodes(config), client_id, will
+        self._events: deque[tuple[str, bytes, bool, OnSent]] = deque()
+        self._retained: OrderedDict[str, bytes] = OrderedDict()
+        self._has_work, self._is_connected, self._unconfirmed = asyncio.Event(), False, 0
+
+    @property
+    def has_room(self) -> bool:
+        return self._is_connected and len(self._events) < _WAITING
+
+    def publish(self, topic: str, payload: bytes, retain: bool, on_sent: OnSent = None) -> None:
+        if not self._is_connected:
+            return
+        if retain and on_sent is None:
+            self._retained[topic] = payload
+        else:
+            self._retained.pop(topic, None)
+            self._events.append((topic, payload, retain, on_sent))
+        self._has_work.set()
+
+    async def flush(self) -> None:
+        for _ in range(100):
+            if self._events or self._retained or self._unconfirmed:
+                await asyncio.sleep(_FLUSH_S / 100)
+
+    async def run(self, on_connect: Callable[[], None], may_speak: Callable[[], bool] = lambda: True) -> None:
+        """Until it is cancelled. Connecting ends any other connection with this id, such as a former owner's."""
+        trouble = Trouble(f"publishing as {self._client_id}")
+        for node in cycle(random.sample(self._nodes, len(self._nodes))):
+            try:
+                if may_speak():
+                    client = connect(node, self._client_id, timeout=_TIMEOUT_S, keepalive=10, will=self._will)
+                    async with client, asyncio.TaskGroup() as senders:
+                        self._is_connected = True
+                        trouble.clear()
+                        on_connect()
+                        for _ in range(_IN_FLIGHT):
+                            senders.create_task(self._send(client, may_speak))
+                        await anext(client.messages)  # none come, but it raises when the connection ends
+            except* aiomqtt.MqttError as errors:
+                trouble.report(errors.exceptions[0])
+            finally:
+                self._is_connected, self._unconfirmed = False, 0
+                self._events.clear()
+                self._retained.clear()
+            await asyncio.sleep(RETRY_S)
+
+    async def _send(self, client: aiomqtt.Client, may_speak: Callable[[], bool]) -> None:
+        while True:
+            if not (self._events or self._retained):
+                self._has_work.clear()
+                await self._has_work.wait()
+            elif not may_speak():
+                await asyncio.sleep(RETRY_S)
+            else:
+                topic, payload, retain, on_sent = (
+                    self._events.popleft() if self._events else (*self._retained.popitem(last=False), True, None)
+                )
+                self._unconfirmed += 1
+                await client.publish(topic, payload, qos=1, retain=retain)
+                self._unconfirmed -= 1
+                if on_sent:
+                    on_sent()

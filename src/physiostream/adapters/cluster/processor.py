@@ -1,0 +1,81 @@
+"""One partition's engine. It differs from a whole one only where the cohort as a whole matters."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from physiostream.adapters.cluster.leases import Lease
+from physiostream.adapters.cluster.partitions import partition_of
+from physiostream.adapters.config import Config
+from physiostream.adapters.live.processor import Processor, Work
+from physiostream.adapters.store.store import Store
+from physiostream.monitor.formats.items import Item
+from physiostream.monitor.formats.mapping import DeviceMapping
+from physiostream.monitor.outcome import Outcome
+from physiostream.monitor.roster import Enrolment
+from physiostream.monitor.silence import COHORT
+from physiostream.monitor.times import BEGINNING, SECOND
+
+_STAND_IN = Enrolment("enrolled-elsewhere")
+
+
+class PartitionProcessor(Processor):
+    def __init__(self, config: Config, lease: Lease) -> None:
+        share = {"partition": lease.partition, "partitions": config.cluster.partitions}
+        devices = tuple(_OwnShare.model_validate(dict(device) | share) for device in config.devices)
+        super().__init__(config.model_copy(update={"devices": devices}), _PartitionStore(lease))
+        self._has_roster, self._looked_at = False, BEGINNING
+
+    def transact(self, work: Work) -> Outcome:
+        def informed(now: int) -> Outcome:
+            self._heed_roster(now)
+            return work(now)
+
+        return super().transact(informed)
+
+    def _heed_roster(self, now: int) -> None:
+        """The engine treats strangers otherwise once anybody is enrolled, and that may be in another partition."""
+        if abs(now - self._looked_at) >= SECOND:
+            sql = "SELECT 1 FROM all_notes WHERE kind = 'roster' ORDER BY kind, part LIMIT 1"
+            self._has_roster, self._looked_at = bool(self.store.database.read(sql)), now
+        if self._has_roster:
+            self.engine.roster[COHORT] = _STAND_IN
+        else:
+            self.engine.roster.pop(COHORT, None)
+
+
+class _PartitionStore(Store):
+    """Each partition judges for itself whether many streams stopped together, so each keeps its own note of that."""
+
+    def __init__(self, lease: Lease) -> None:
+        super().__init__(lease)
+        self._suffix = f"#{lease.partition}"
+
+    def note(self, kind: str, subject: str, key: str) -> bytes | None:
+        return super().note(kind, subject, self._own(subject, key))
+
+    def put_note(self, kind: str, subject: str, key: str, data: bytes | None) -> None:
+        super().put_note(kind, subject, self._own(subject, key), data)
+
+    def notes(self, kind: str) -> Iterable[tuple[str, str, bytes]]:
+        return [
+            (subject, key.removesuffix(self._suffix) if subject == COHORT else key, data)
+            for subject, key, data in super().notes(kind)
+        ]
+
+    def _own(self, subject: str, key: str) -> str:
+        return key + self._suffix if subject == COHORT else key
+
+
+def home_of(item: Item, partitions: int) -> int:
+    """The partition that deals with one item of a mapped device's message. The first takes what names no subject."""
+    return partition_of(item["subject"], partitions) if isinstance(item, dict) else 0
+
+
+class _OwnShare(DeviceMapping):
+    """One message may carry several subjects. Each of their partitions gets all of it, and takes its share."""
+
+    partition: int
+    partitions: int
+
+    def records(self, topic: str, document: Any) -> Iterator[Item]:
+        return (item for item in super().records(topic, document) if home_of(item, self.partitions) == self.partition)

@@ -1,0 +1,143 @@
+"""The JetStream streams in which input waits, and how topics are named there."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+from itertools import count
+from typing import TypeVar
+
+from nats.aio.client import Client
+from nats.errors import Error as NatsError
+from nats.js.api import RetentionPolicy, StreamConfig
+from nats.js.errors import NotFoundError
+
+from physiostream.adapters.cluster.partitions import partition_of
+from physiostream.adapters.config import Config
+from physiostream.adapters.errors import UserError
+from physiostream.adapters.mqtt.settings import MqttSettings
+
+log = logging.getLogger(__name__)
+
+INPUT, DEVICES = "physiostream", "physiostream-devices"
+"""The partitions' stream, and that of mapped devices' messages, whose subjects only the payload may tell."""
+PART = "part"
+REQUEST_TIMEOUT_S, RETRY_S = 2.0, 0.25
+_PROBES = 12
+
+Result = TypeVar("Result")
+
+
+def nats_name(topic: str) -> str:
+    """NATS's name for an MQTT topic or filter."""
+    return ".".join({"": "/", "+": "*", "#": ">"}.get(level, level.replace(".", "//")) for level in topic.split("/"))
+
+
+def mqtt_topic(name: str) -> str:
+    return "/".join("" if token == "/" else token.replace("//", ".") for token in name.split("."))
+
+
+class Trouble:
+    """Logs a fault once, however often it is met."""
+
+    def __init__(self, what: str) -> None:
+        self._what, self._last = what, ""
+
+    def report(self, error: BaseException) -> None:
+        if (cause := str(error) or type(error).__name__) != self._last:
+            log.warning("%s: %s; trying again", self._what, cause)
+        self._last = cause
+
+    def clear(self) -> None:
+        self._last = ""
+
+
+async def persist(what: str, attempt: Callable[[], Awaitable[Result]]) -> Result:
+    """JetStream answers nothing while it elects a leader."""
+    trouble = Trouble(what)
+    while True:
+        try:
+            return await attempt()
+        except (NatsError, TimeoutError) as error:
+            trouble.report(error)
+            await asyncio.sleep(RETRY_S)
+
+
+def mqtt_nodes(config: Config) -> list[MqttSettings]:
+    return [config.mqtt.model_copy(update={"broker": url}) for url in config.cluster.mqtt]
+
+
+async def connect_nats(config: Config, name: str) -> Client:
+    """It waits for a first node, and moves to another when its node goes."""
+    account, trouble, client = mqtt_nodes(config)[0].endpoint(), Trouble("NATS"), Client()
+
+    async def on_error(error: Exception) -> None:
+        trouble.report(error)
+
+    await client.connect(
+        list(config.cluster.nats),
+        name=name,
+        user=account.username,
+        password=account.password,
+        tls=account.tls,
+        error_cb=on_error,
+        max_reconnect_attempts=-1,
+        reconnect_time_wait=RETRY_S,  # type: ignore[arg-type]
+        ping_interval=2,
+    )
+    return client
+
+
+def device_names(config: Config) -> list[str]:
+    names = set()
+    for device in config.devices:
+        levels = device.topic.split("/")
+        inbox = [*config.mqtt.prefix.split("/"), "in"]
+        if levels[0] in ("+", "#", PART) or all(a in ("+", "#", b) for a, b in zip(levels, inbox, strict=False)):
+            raise UserError(
+                f"in a cluster, a device's topic cannot start with a wildcard, {PART}/ or {'/'.join(inbox)}/,"
+                f" as {device.topic} may"
+            )
+        names |= {nats_name(device.topic), nats_name(device.topic.removesuffix("/#"))}
+    return sorted(names)
+
+
+async def prepare_streams(client: Client, config: Config) -> None:
+    wanted = {INPUT: [f"{PART}.>"], DEVICES: device_names(config)}
+    for name, subjects in wanted.items():
+        if subjects:
+            await persist(f"stream {name}", partial(_ensure_stream, client, name, subjects, config.cluster.replicas))
+    await _check_mappings(client, config)
+
+
+async def _ensure_stream(client: Client, name: str, subjects: list[str], replicas: int) -> None:
+    """A work queue drops a message when it is acknowledged, and at no other time. An operator's own limits stay."""
+    streams = client.jsm(timeout=REQUEST_TIMEOUT_S)
+    try:
+        found = (await streams.stream_info(name)).config
+    except NotFoundError:
+        queue = StreamConfig(name, subjects=subjects, retention=RetentionPolicy.WORK_QUEUE, num_replicas=replicas)
+        await streams.add_stream(queue)
+        return
+    if found.subjects != subjects:
+        await streams.update_stream(found, subjects=subjects)
+
+
+async def _check_mappings(client: Client, config: Config) -> None:
+    """With wrong mappings, NATS would confirm samples and drop them. So send empty messages, which mean nothing."""
+    inbox, partitions = nats_name(f"{config.mqtt.prefix}/in"), config.cluster.partitions
+    for number, suffix in zip(range(_PROBES), ("", ".senml") * _PROBES, strict=False):
+        name = f"{inbox}._probe{number}{suffix}"
+        echo = await client.subscribe(f"{PART}.{partition_of(f'_probe{number}', partitions)}.{name}", max_msgs=1)
+        for attempt in count():
+            await client.publish(name)
+            try:
+                await echo.next_msg(REQUEST_TIMEOUT_S)
+                break
+            except TimeoutError:
+                if attempt and client.is_connected:
+                    target = f"{PART}.{{{{partition({partitions},1)}}}}.{inbox}.{{{{wildcard(1)}}}}"
+                    raise UserError(
+                        f"NATS does not divide {inbox} into {partitions} partitions; its config needs"
+                        f' mappings {{ "{inbox}.*": "{target}", "{inbox}.*.>": "{target}.>" }}'
+                    ) from None

@@ -1,0 +1,115 @@
+"""One partition's input from JetStream, and its output through MQTT."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.errors import Error as NatsError
+
+from physiostream.adapters.cluster.feed import Feed
+from physiostream.adapters.cluster.leases import Lease
+from physiostream.adapters.cluster.outlet import OnSent, Outlet
+from physiostream.adapters.cluster.partitions import partition_of
+from physiostream.adapters.cluster.processor import home_of
+from physiostream.adapters.cluster.streams import DEVICES, INPUT, PART, REQUEST_TIMEOUT_S, mqtt_topic, nats_name
+from physiostream.adapters.config import Config
+from physiostream.adapters.mqtt.inbox import Inbox
+from physiostream.adapters.transport import Incoming, Listener
+from physiostream.monitor.payloads import parse_payload
+from physiostream.monitor.samples import RefusedError
+
+
+class JetStreamTransport:
+    def __init__(self, config: Config, client: Client, lease: Lease) -> None:
+        self._config, self._client, self._lease = config, client, lease
+        self._inbox_name, queue = nats_name(f"{config.mqtt.prefix}/in") + ".", f"partition-{lease.partition}"
+        self._feed = Feed(client, INPUT, queue, f"{PART}.{lease.partition}.>", self._may_read)
+        self._outlet = Outlet(config, f"physiostream-{queue}")
+        self._inbox = Inbox(lambda messages: self._listener.on_messages(messages), self._give_up)
+        self._committed: asyncio.Queue[Sequence[Incoming]] = asyncio.Queue()
+        self._tasks: list[asyncio.Task[None]] = []
+
+    @property
+    def can_publish(self) -> bool:
+        return self._outlet.has_room and self._feed.is_flowing
+
+    @property
+    def is_paused(self) -> bool:
+        return self._inbox.paused
+
+    async def start(self, listener: Listener) -> None:
+        self._listener = listener
+        jobs = [self._feed.run(self._take), self._outlet.run(listener.on_connect, self._lease.is_current), self._ack()]
+        if self._config.devices and self._lease.partition == 0:
+            jobs.append(Feed(self._client, DEVICES, "devices", None, self._may_read).run(self._route))
+        self._tasks = [asyncio.create_task(job) for job in jobs]
+
+    def check(self) -> None:
+        """Raise whatever has ended one of its tasks."""
+        for task in self._tasks:
+            if task.done():
+                task.result()
+
+    def acknowledge(self, messages: Sequence[Incoming]) -> None:
+        if messages:
+            self._committed.put_nowait(messages)
+
+    def publish(self, topic: str, payload: bytes, *, retain: bool = False, on_sent: OnSent = None) -> None:
+        if topic != self._config.mqtt.status_topic:  # no partition speaks for the cluster
+            self._outlet.publish(topic, payload, retain, on_sent)
+
+    def pause(self) -> None:
+        self._inbox.paused = True
+
+    def resume(self) -> None:
+        self._inbox.resume()
+
+    async def stop(self) -> None:
+        self.pause()
+        if self._lease.is_current():
+            await self._outlet.flush()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _may_read(self) -> bool:
+        """A new consumer would send again what is waiting here, so there is none during a pause."""
+        return self._lease.is_current() and not self.is_paused
+
+    def _give_up(self) -> None:
+        self.pause()
+        self._lease.close()
+
+    async def _take(self, message: Msg) -> None:
+        name = message.subject.split(".", 2)[2]
+        if name.startswith(self._inbox_name):
+            home = partition_of(name.removeprefix(self._inbox_name).partition(".")[0], self._config.cluster.partitions)
+            if home != self._lease.partition:  # a node has other mappings, and two engines must never share a subject
+                await self._forward(message, name, {home})
+                return
+        await self._inbox.room.wait()
+        self._inbox.add(Incoming(mqtt_topic(name), message.data, token=message.reply))
+        self._inbox.drain_soon()
+
+    async def _route(self, message: Msg) -> None:
+        """Pass a mapped device's message to the partition of each subject in it."""
+        topic, homes = mqtt_topic(message.subject), {0}
+        if device := next((device for device in self._config.devices if device.matches(topic)), None):
+            with suppress(RefusedError):  # the first partition will say what is wrong with it
+                items = device.records(topic, parse_payload(message.data))
+                homes = {home_of(item, self._config.cluster.partitions) for item in items}
+        await self._forward(message, message.subject, homes)
+
+    async def _forward(self, message: Msg, name: str, homes: set[int]) -> None:
+        for home in homes:
+            await self._client.jetstream().publish(f"{PART}.{home}.{name}", message.data, REQUEST_TIMEOUT_S)
+        await message.ack()
+
+    async def _ack(self) -> None:
+        while True:
+            messages = await self._committed.get()
+            with suppress(NatsError):  # they will come again, as duplicates
+                for message in messages:
+                    await self._client.publish(message.token)

@@ -1,0 +1,147 @@
+"""A worker takes its share of the partitions, and runs a live engine for each."""
+
+import asyncio
+import logging
+import os
+import random
+import re
+import socket
+import time
+from contextlib import closing, suppress
+
+from nats.aio.client import Client
+
+from physiostream.adapters.cluster.leases import Census, Lease, Membership
+from physiostream.adapters.cluster.partitions import divide
+from physiostream.adapters.cluster.processor import PartitionProcessor
+from physiostream.adapters.cluster.status import Status
+from physiostream.adapters.cluster.streams import Trouble, connect_nats, device_names, prepare_streams
+from physiostream.adapters.cluster.transport import JetStreamTransport
+from physiostream.adapters.config import Config
+from physiostream.adapters.live.processor import _claim_clock as claim_clock
+from physiostream.adapters.live.runner import in_background, settle_memory
+from physiostream.adapters.live.service import Service
+from physiostream.adapters.notify import Notifier
+from physiostream.adapters.store.postgres import create_postgres
+from physiostream.adapters.store.schema import StoreError
+from physiostream.adapters.store.store import Store
+from physiostream.monitor.engine import Clock, Engine
+from physiostream.monitor.times import SECOND
+
+log = logging.getLogger(__name__)
+
+ROUND_S = 0.2
+
+
+async def work(config: Config, url: str, clock: Clock) -> None:
+    """Until it is cancelled."""
+    device_names(config)  # a fault in the config comes before any waiting
+    engine = Engine(config)
+    with closing(create_postgres(url)) as database:
+        divide(database, config.cluster.partitions)
+        claim_clock(Store(database), clock)
+        database.commit()
+    name = f"physiostream-{re.sub('[^A-Za-z0-9]', '-', socket.gethostname())[:24]}-{os.getpid()}-{os.urandom(2).hex()}"
+    client = await connect_nats(config, name)
+    try:
+        await prepare_streams(client, config)
+        engine.warm_up()  # before it counts as a worker, so that no partition waits for the compiler
+        settle_memory()
+        await Worker(config, url, client, name).run()
+    finally:
+        await client.close()
+
+
+class Worker:
+    def __init__(self, config: Config, url: str, client: Client, name: str) -> None:
+        self._config, self._url, self._client, self._name = config, url, client, name
+        self._partitions, self._lease_ms = config.cluster.partitions, config.cluster.lease
+        self._status, self._trouble = Status(config, name), Trouble("the store")
+        self._member: Membership | None = None
+        self._owned: dict[int, tuple[asyncio.Task[None], JetStreamTransport]] = {}
+        self._nats_seen_at, self._is_alone = time.monotonic(), False
+
+    async def run(self) -> None:
+        try:
+            while True:
+                self._reap()
+                try:
+                    status = self._take_stock()
+                    self._trouble.clear()
+                except StoreError as error:
+                    self._trouble.report(error)
+                    self._resign()
+                    status = {"state": "stalled", "reason": "a worker cannot reach PostgreSQL"}
+                if status:
+                    await self._status.say(status, is_alone=self._is_alone)
+                await asyncio.sleep(ROUND_S)
+        finally:
+            await self._leave()
+
+    def _take_stock(self) -> dict[str, object]:
+        """Take or give up one partition if the shares are uneven. Give the status, where this worker knows it."""
+        if self._client.is_connected:
+            self._nats_seen_at = time.monotonic()
+        elif time.monotonic() - self._nats_seen_at > self._lease_ms / SECOND:  # the others may still reach it
+            self._resign()
+            self._keep(0)
+            return {}
+        member = self._member = self._member or Membership(self._url, self._name, self._lease_ms)
+        for name in member.evict_the_silent():
+            log.warning("%s has been silent past its lease, and loses its partitions", name)
+        census = Census.of(member)
+        share, free = member.share(census, self._partitions), set(range(self._partitions)) - census.owned
+        self._is_alone = len(census.workers) == 1
+        self._keep(share)
+        if len(self._owned) < share and (free := free - self._owned.keys()):
+            self._claim(random.choice(sorted(free)))
+        if any(transport.is_paused and not task.cancelling() for task, transport in self._owned.values()):
+            return {"state": "stalled", "reason": "a partition cannot commit; see the workers' logs"}
+        is_ready = not free and all(transport.can_publish for _, transport in self._owned.values())
+        return {"state": "online", "workers": len(census.workers)} if is_ready else {}
+
+    def _claim(self, partition: int) -> None:
+        if lease := Lease.take(self._url, self._name, self._lease_ms, partition):
+            transport = JetStreamTransport(self._config, self._client, lease)
+            task = asyncio.create_task(self._serve(lease, transport))
+            task.add_done_callback(lambda _: lease.close())
+            self._owned[partition] = task, transport
+
+    async def _serve(self, lease: Lease, transport: JetStreamTransport) -> None:
+        processor = PartitionProcessor(self._config, lease)
+        service, notifier = Service(processor, transport, f"partition-{lease.partition}"), Notifier(processor)
+        log.info("took partition %d", lease.partition)
+        async with in_background(service.run(), notifier.run()):
+            while not lease.is_over:
+                transport.check()
+                await asyncio.sleep(ROUND_S)
+
+    def _keep(self, count: int) -> None:
+        for task, _ in list(self._owned.values())[count:]:
+            if not task.cancelling():
+                task.cancel()
+
+    def _reap(self) -> None:
+        """A fault other than the store's ends the worker, and the others take over."""
+        for partition in [partition for partition, (task, _) in self._owned.items() if task.done()]:
+            task, _ = self._owned.pop(partition)
+            log.info("%s partition %d", "gave up" if task.cancelled() else "lost", partition)
+            try:
+                if not task.cancelled():
+                    task.result()
+            except* StoreError as errors:
+                self._trouble.report(errors.exceptions[0])
+
+    def _resign(self) -> None:
+        if self._member:
+            self._member.close()
+        self._member = None
+
+    async def _leave(self) -> None:
+        self._keep(0)
+        await asyncio.gather(*(task for task, _ in self._owned.values()), return_exceptions=True)
+        with suppress(StoreError):
+            if self._member:
+                self._is_alone = not self._member.leave().workers
+        self._resign()
+        await self._status.leave(is_last=self._is_alone)
