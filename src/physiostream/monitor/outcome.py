@@ -1,5 +1,7 @@
 """What one call of the engine gave."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import msgspec
@@ -7,9 +9,11 @@ import numpy as np
 
 from physiostream.estimators.kernel import Floats
 from physiostream.monitor.events import Alert, Event, Record
-from physiostream.monitor.readings import SAMPLE_TIME, Readings
+from physiostream.monitor.readings import SAMPLE_TIME, ReadingKind, Readings
 from physiostream.monitor.samples import Sample
 from physiostream.monitor.times import BEGINNING, from_datetime
+
+_PAGE = 2000
 
 
 @dataclass(slots=True)
@@ -31,9 +35,32 @@ class Outcome:
 
     def records(self) -> list[Record]:
         """Every event as JSON, in the order of the samples behind them."""
-        records = [record for readings in self.readings for record in readings.events()]
-        records += msgspec.to_builtins(self.events)
-        return [records[index] for index in self.times().argsort(kind="stable").tolist()]
+        return [record for page in self.pages() for record in page]
+
+    def pages(self) -> Iterator[list[Record]]:
+        """The same, made a little at a time: an event takes ten times the memory of its row."""
+        others = msgspec.to_builtins(self.events)
+        kinds: dict[ReadingKind, list[Readings]] = defaultdict(list)
+        for readings in self.readings:
+            kinds[readings.kind].append(readings)
+        rows = {kind: np.concatenate([one.rows for one in own]) for kind, own in kinds.items()}
+        subjects = {
+            kind: np.array([one.subject for one in own], object).repeat([len(one.rows) for one in own])
+            for kind, own in kinds.items()
+        }
+        numbers = {kind: number for number, kind in enumerate(kinds)}
+        source = np.array([*(numbers[one.kind] for one in self.readings), -1])
+        source = source.repeat([*(len(one.rows) for one in self.readings), len(others)])
+        index = np.empty(len(source), np.int64)  # of each event, among those of its source
+        for number in (*numbers.values(), -1):
+            index[source == number] = np.arange(np.count_nonzero(source == number))
+        order = self.times().argsort(kind="stable")
+        for chosen in (order[start : start + _PAGE] for start in range(0, len(order), _PAGE)):
+            sources, indexes = source[chosen], index[chosen]
+            made = [(kind, indexes[sources == number]) for kind, number in numbers.items()]
+            events = [iter(kind.events(subjects[kind][own].tolist(), rows[kind][own])) for kind, own in made]
+            events.append(map(others.__getitem__, indexes[sources == -1].tolist()))
+            yield [next(events[number]) for number in sources.tolist()]
 
     def times(self) -> Floats:
         """The time behind each reading, and then behind each other event."""

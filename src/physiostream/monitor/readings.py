@@ -2,7 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
+from itertools import repeat
+from math import isnan
+from operator import itemgetter
 from typing import Any, Literal
+
+import numpy as np
 
 from physiostream.estimators.kernel import Floats
 from physiostream.monitor.events import Record
@@ -45,7 +50,6 @@ class ReadingKind:
 
     An event's `time` is its sample's, unless `fields` has a `time` of its own.
 
-    >>> import numpy as np
     >>> kind = ReadingKind("pace", {"value": number("s"), "gait": label("walk", "run")})
     >>> event = kind.events("p01", np.array([[1_798_880_400_000, 1, 0.7, 1]]))[0]
     >>> event["time"], event["quality"], event["value"], event["gait"]
@@ -60,20 +64,19 @@ class ReadingKind:
         """Each column's index and meaning, by a path such as `points.0.value`."""
         self.width = len(self.columns) + 2
         self.time_column = self.columns["time"][0] if "time" in self.columns else SAMPLE_TIME
-        self._render = _renderer(fields, iter(range(QUALITY + 1, self.width)))
+        common = {"type": "reading", "subject": None, "name": name, "time": TIME, "quality": label(*qualities)}
+        places = {"time": self.time_column, "quality": QUALITY} | {path: at for path, (at, _) in self.columns.items()}
+        self._render = _renderer(common | fields, places)
 
-    def events(self, subject: str, rows: Floats) -> list[Record]:
-        return [
-            {
-                "type": "reading",
-                "subject": subject,
-                "name": self.name,
-                "time": stamp(row[SAMPLE_TIME]),
-                **self._render(row),
-                "quality": self.qualities[int(row[QUALITY])],
-            }
-            for row in rows.round(DECIMALS).tolist()
-        ]
+    def events(self, subject: str | list[str], rows: Floats) -> list[Record]:
+        """`subject` is that of all the rows, or of each."""
+        cells = rows.round(DECIMALS)
+        if isnan(cells.sum()):
+            cells = np.where(np.isnan(cells), None, cells)  # type: ignore[call-overload]
+        events = list(map(self._render, cells.tolist()))
+        for event, its_subject in zip(events, repeat(subject) if isinstance(subject, str) else subject, strict=False):
+            event["subject"] = its_subject
+        return events
 
     def describe(self) -> Record:
         """As JSON, for the store: stored rows stay readable when a later version changes the columns."""
@@ -120,22 +123,32 @@ def _restore(node: Any) -> Any:
     return [_restore(child) for child in node] if isinstance(node, list) else node
 
 
-def _renderer(node: Any, indexes: Iterator[int]) -> Callable[[list[float]], Any]:
-    if isinstance(node, dict):
-        fields = [(key, _renderer(child, indexes)) for key, child in node.items()]
-        return lambda row: {key: render(row) for key, render in fields}
+def _renderer(node: Any, places: dict[str, int], path: tuple[str, ...] = ()) -> Callable[[list[Any]], Any]:
+    """A function from a row, with None for NaN, to `node` with its columns filled in."""
     if isinstance(node, list):
-        items = [_renderer(child, indexes) for child in node]
+        items = [_renderer(child, places, (*path, str(index))) for index, child in enumerate(node)]
         return lambda row: [render(row) for render in items]
+    if isinstance(node, dict):
+        varying = {key: child for key, child in node.items() if isinstance(child, Column | dict | list)}
+        fields = [(key, _renderer(child, places, (*path, key))) for key, child in varying.items()]
+
+        def fill(row: list[Any]) -> Record:
+            filled: Record = node.copy()  # which brings the constants, and the keys' order
+            for key, render in fields:
+                filled[key] = render(row)
+            return filled
+
+        return fill
     if not isinstance(node, Column):
         return lambda row: node
-    index = next(indexes)
+    index = places[".".join(path)]
+    if node.column == "number":
+        return itemgetter(index)
     decoders: dict[str, Callable[[float], Any]] = {
-        "number": float,
         "time": stamp,
         "flag": bool,
         "label": lambda cell: node.options[int(cell)],
         "labels": lambda cell: [option for bit, option in enumerate(node.options) if int(cell) >> bit & 1],
     }
     decode = decoders[node.column]
-    return lambda row: decode(cell) if (cell := row[index]) == cell else None
+    return lambda row: None if row[index] is None else decode(row[index])

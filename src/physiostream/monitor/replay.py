@@ -10,7 +10,8 @@ from physiostream.monitor.samples import Sample
 from physiostream.monitor.settings import Settings
 from physiostream.monitor.times import MINUTE
 
-_SAMPLES_AT_ONCE = 20_000
+_FEWEST_AT_ONCE, _MOST_AT_ONCE, _WANTED_A_SUBJECT = 20_000, 500_000, 100
+"""A block costs as much as five samples, so a large cohort gets larger batches."""
 AFTERMATH_MS = 150 * MINUTE
 """Long enough that a meal near the end of the recording gets its provisional response."""
 
@@ -34,7 +35,13 @@ def replay_engine(settings: Settings) -> Engine:
 def batches(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
     """Cut only between two times, so that nothing in the next batch is late."""
     samples, batch = iter(samples), list[Sample]()
-    while batch := batch + list(islice(samples, _SAMPLES_AT_ONCE)):
+    while batch := batch + list(islice(samples, _FEWEST_AT_ONCE)):
+        subjects = {sample.subject for sample in batch}
+        while len(batch) < min(_WANTED_A_SUBJECT * len(subjects), _MOST_AT_ONCE):
+            if not (more := list(islice(samples, _FEWEST_AT_ONCE))):
+                break
+            subjects.update(sample.subject for sample in more)
+            batch += more
         ahead = []
         for sample in samples:
             if sample.time != batch[-1].time:

@@ -3,6 +3,8 @@
 import re
 from datetime import UTC, datetime
 
+from msgspec import to_builtins
+
 SECOND = 1000
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
@@ -28,7 +30,8 @@ def stamp(time: float) -> str:
     >>> stamp(1_798_880_400_000)
     '2027-01-02T09:00:00Z'
     """
-    return to_datetime(time).isoformat().replace("+00:00", "Z")
+    text: str = to_builtins(to_datetime(time))
+    return text
 
 
 def parse_duration(text: str) -> int:

@@ -1,5 +1,6 @@
 """The `physiostream` command."""
 
+import gc
 import logging
 import os
 import pkgutil
@@ -26,6 +27,7 @@ def _gather(package: ModuleType, summary: str) -> typer.Typer:
 def main() -> None:
     app = _gather(commands, "Real-time physiological monitoring. Research software, not a medical device.")
     app.add_typer(_gather(train, "Refit a model on your own data, and judge it on held-out people."), name="train")
+    gc.set_threshold(50_000, 20, 100)  # samples and events hold no cycles, and collecting among them halves the speed
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
     logging.getLogger("physiostream").setLevel(logging.INFO)
     try:

@@ -49,7 +49,7 @@ def replay(
             for outcome in run(read.samples, clock.now(), settings):
                 faults += sum(isinstance(event, Reject | Notice) for event in outcome.events)
                 report(done := done + len(outcome.stored) + outcome.duplicates, read.sample_count)
-                yield outcome.records()
+                yield from outcome.pages()
 
     show(chain.from_iterable(events()), style, EVENT_COLUMNS)
     raise typer.Exit(1 if faults else 0)
