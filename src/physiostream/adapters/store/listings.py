@@ -10,6 +10,7 @@ import msgspec
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.store.exports import exported
 from physiostream.adapters.store.reader import Reader
+from physiostream.adapters.store.schema import SNAPSHOT
 from physiostream.adapters.store.sqlite import visit_store
 from physiostream.monitor.desk import OpenAlert
 from physiostream.monitor.events import SEVERITIES, Record
@@ -26,7 +27,7 @@ PERSON_COLUMNS = ("type", "subject", "time", "value", "unit")
 def reading(folder: Path) -> Iterator[Reader]:
     """One moment of the store, however long the block takes."""
     with closing(visit_store(folder)) as database:
-        database.read("BEGIN")
+        database.read(SNAPSHOT)
         yield Reader(database)
 
 
