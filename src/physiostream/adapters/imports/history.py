@@ -3,13 +3,14 @@
 from itertools import groupby
 from operator import itemgetter
 
-from physiostream.adapters.imports.loading import settle
-from physiostream.adapters.live.requests import IMPORT_NOTE, AnyRequest, Ask, ImportedPart, UndoImport
+from physiostream.adapters.imports.loading import in_turns, settle
+from physiostream.adapters.live.requests import IMPORT_NOTE, Ask, ImportedPart, UndoImport
 from physiostream.adapters.store.reader import Reader
 from physiostream.monitor.events import Record
 from physiostream.monitor.times import stamp
 
-_SAMPLES_AT_ONCE = 5000
+_SAMPLES_A_TURN = 5000
+"""The engine bounds its work by the bytes of the requests, and an undo has few."""
 
 
 def past_imports(reader: Reader) -> list[Record]:
@@ -23,15 +24,8 @@ def undo(name: str, reader: Reader, ask: Ask) -> int:
     """Give the number of samples that it removed."""
     sql = "SELECT subject, key FROM notes WHERE kind = ? ORDER BY subject"
     notes = reader.database.read(sql, IMPORT_NOTE + name)
-    turns: list[list[AnyRequest]] = []
-    size = _SAMPLES_AT_ONCE
-    for subject, key in notes:  # these requests are short but their work is not, so they go a few at a time
-        if size >= _SAMPLES_AT_ONCE:
-            turns.append([])
-            size = 0
-        turns[-1].append(UndoImport(subject, name, key))
-        size += ImportedPart.of(key).count
-    removed = sum(answer.count for requests in turns for answer in ask(requests))
+    sized = ((UndoImport(subject, name, key), ImportedPart.of(key).count) for subject, key in notes)
+    removed = sum(answer.count for _, answer in in_turns(sized, _SAMPLES_A_TURN, ask))
     settle((subject for subject, _ in notes), reader, ask)
     return removed
 

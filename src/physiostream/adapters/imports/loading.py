@@ -1,15 +1,17 @@
 """Cut an import into requests so small that a running engine serves its devices between them."""
 
 import secrets
+import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from datetime import UTC, datetime
 from itertools import groupby
 from operator import attrgetter
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
-from physiostream.adapters.live.requests import Answer, AnyRequest, Ask, Import, Settle
+from physiostream.adapters.live.requests import Answer, AnyRequest, Ask, Import, Settle, decode_request
 from physiostream.adapters.store.chunks import pack_samples
 from physiostream.adapters.store.reader import Reader
 from physiostream.monitor.samples import Sample
@@ -44,12 +46,29 @@ def new_name() -> str:
 
 
 def load(samples: Iterable[Sample], name: str, ask: Ask) -> Answers:
-    for batch in batches(samples):
-        requests: list[AnyRequest] = [
-            Import(subject, name, _packed(own[at : at + SAMPLES_A_REQUEST]))
-            for subject, own in batch.items()
-            for at in range(0, len(own), SAMPLES_A_REQUEST)
-        ]
+    """One subject after another, so that old history costs each of them one rebuild, and not one for each batch."""
+    with closing(sqlite3.connect("")) as waiting:  # a private file that has no name
+        waiting.execute("CREATE TABLE requests (subject, size, body)")
+        for batch in batches(samples):
+            for subject, own in batch.items():
+                for some in (own[at : at + SAMPLES_A_REQUEST] for at in range(0, len(own), SAMPLES_A_REQUEST)):
+                    body = msgpack.encode(Import(subject, name, _packed(some)))
+                    waiting.execute("INSERT INTO requests VALUES (?, ?, ?)", (subject, len(some), body))
+        rows = waiting.execute("SELECT body, size FROM requests ORDER BY subject, rowid")
+        yield from in_turns(((decode_request(body), size) for body, size in rows), SAMPLES_A_BATCH, ask)
+
+
+def in_turns(sized: Iterable[tuple[AnyRequest, int]], samples_a_turn: int, ask: Ask) -> Answers:
+    """Ask for requests, each given with its number of samples, a few at a time."""
+    sized = iter(sized)
+    while True:
+        requests, total = [], 0
+        for request, size in sized:
+            requests.append(request)
+            if (total := total + size) >= samples_a_turn:
+                break
+        if not requests:
+            return
         yield from zip((request.subject for request in requests), ask(requests), strict=True)
 
 
