@@ -23,5 +23,5 @@ print(f"offline: {len(deconvolve(LEPTIN, minutes, leptin).onsets)} pulses of {le
 # A glucose forecast, 30 minutes ahead. Times are in milliseconds, and channel 0 is the signal itself.
 glucose = np.array([100.0, 100, 102, 107, 114, 122])
 narx = Narx(ForecastModel.model_validate(shipped_model("forecast")).signals["glucose"], horizons=[30])
-rows = narx.update(narx.start(), 300_000.0 * np.arange(6), np.zeros(6, np.int64), glucose)
+rows = narx.update(narx.start(), np.linspace(0, 1_500_000, 6), np.zeros(6, np.int64), glucose)
 print("glucose in 30 minutes: {:.0f} mg/dL (90% interval {:.0f} to {:.0f})".format(*rows[-1, 3:6]))
