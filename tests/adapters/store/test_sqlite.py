@@ -27,7 +27,8 @@ def test_a_folder_without_a_store_is_not_given_one_by_a_reader(tmp_path):
 
 
 def test_new_settings_rewrite_nothing_until_they_are_asked_to():
-    line, changed = Timeline(), "tracks.forecast.horizons_minutes = [10, 20]\nrules.glucose_low_predicted.enabled = false"
+    line = Timeline()
+    changed = "tracks.forecast.horizons_minutes = [10, 20]\nrules.glucose_low_predicted.enabled = false"
     samples = [glucose(5 * step, 100 + step % 40) for step in range(700)]
     line.send(samples[:600], now=4000)
     before = line.stored("readings", name="glucose_forecast")

@@ -1,0 +1,189 @@
+"""Speed through a real engine process: both brokers and HTTP, latency, and overload."""
+
+import json
+import signal
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import httpx
+import psutil
+from wire import Wire, publishes
+from workloads import START, TRACKS, encode, messages, people, print_table
+
+from physiostream.adapters.store.reader import Reader
+from physiostream.adapters.store.sqlite import visit_store
+
+from brokers import Mosquitto  # isort: skip
+from engines import EngineProcess  # isort: skip
+from support import free_port, wait_until  # isort: skip
+
+HANDWRITTEN = [sys.executable, str(Path(__file__).with_name("handwritten.py"))]
+SUBJECTS, WARM_UP = 200, 20
+
+
+class Rig:
+    """An engine, and a way to know when it has done all that it was sent."""
+
+    def __init__(self, port: int, process: subprocess.Popen[bytes], data: Path, http: str) -> None:
+        self.process, self.data, self.http, self.port = process, data, http, port
+        self.sender, self._marks = Wire(port), 0
+        self._heard = Wire(port).listen("physio/out/mark/glucose_forecast")
+
+    def mark(self) -> None:
+        """Send one more sample. Its forecast comes out after everything before it is done."""
+        self._marks += 1
+        sample = {"signal": "glucose", "time": START + 300_000 * self._marks, "value": 100, "unit": "mg/dL"}
+        self._heard.clear()
+        self.sender.send(publishes([("mark", encode(sample))]))
+
+    def finished_at(self) -> float:
+        return wait_until(lambda: self._heard, 600)[0][0]
+
+    def send(self, packets: list[bytes]) -> float:
+        started = time.perf_counter()
+        self.sender.send(packets)
+        self.mark()
+        return self.finished_at() - started
+
+    def drain(self, packets: list[bytes]) -> float:
+        """Mosquitto queues the feed while the engine is paused, so that sending takes nothing from it."""
+        self.process.send_signal(signal.SIGSTOP)
+        self.sender.send(packets)
+        self.mark()
+        started = time.perf_counter()
+        self.process.send_signal(signal.SIGCONT)
+        return self.finished_at() - started
+
+
+@contextmanager
+def rig(kind: str) -> Iterator[Rig]:
+    """`kind` is "Mosquitto", "embedded" or "handwritten"."""
+    with ExitStack() as stack:
+        folder, http = Path(stack.enter_context(TemporaryDirectory())), f"127.0.0.1:{free_port()}"
+        broker = None if kind == "embedded" else stack.enter_context(Mosquitto(folder / "broker"))
+        if kind == "handwritten" and broker:
+            status, process = (
+                Wire(broker.port).listen("physio/status"),
+                subprocess.Popen([*HANDWRITTEN, str(broker.port)]),
+            )
+            stack.callback(process.kill)
+            wait_until(lambda: status)
+            yield Rig(broker.port, process, folder, http)
+        else:
+            engine = stack.enter_context(EngineProcess(folder, broker, http=http))
+            yield Rig(engine.port, engine.process, engine.data, http)
+
+
+def _feed(engine: Rig, track: str, subjects: int, count: int, each: int, seed: int, name: str) -> list[bytes]:
+    """Warm some new subjects up, and give the rest of their feed."""
+    cohort = {name + who: records for who, records in people(track, subjects, WARM_UP + count, seed).items()}
+    engine.send(publishes(messages({who: records[:WARM_UP] for who, records in cohort.items()}, WARM_UP)))
+    return publishes(messages(cohort, each, WARM_UP))
+
+
+def beside_handwritten(seed: int) -> None:
+    rows = []
+    for kind in ("handwritten", "Mosquitto"):
+        with rig(kind) as engine:
+            rates = [
+                statistics.median(
+                    SUBJECTS
+                    * count
+                    / engine.drain(_feed(engine, "glucose", SUBJECTS, count, each, seed, f"r{each}-{n}"))
+                    for n in range(3)
+                )
+                for count, each in ((100, 1), (500, 100))
+            ]
+            waits = [_latencies_ms(engine, seed, f"l{n}") for n in range(3)]
+            rows.append(
+                [kind, *rates, *(statistics.median(one[int(q * len(one))] for one in waits) for q in (0.5, 0.99))]
+            )
+    rows.append(["ratio", *(ours / theirs for ours, theirs in zip(rows[1][1:], rows[0][1:], strict=True))])
+    header = ["Engine", "Samples/s, 1 a message", "100 a message", "Latency p50, ms", "p99, ms"]
+    print_table("Glucose on Mosquitto, beside the hand-written engine", header, rows)
+
+
+def _latencies_ms(engine: Rig, seed: int, name: str) -> list[float]:
+    """From publish to reading, at 500 samples a second."""
+    packets = _feed(engine, "glucose", SUBJECTS, 10, 1, seed, name)
+    listener = Wire(engine.port)
+    heard, sent = listener.listen("physio/out/+/glucose_forecast"), []
+    time.sleep(1)
+    heard.clear()
+    started = time.perf_counter()
+    for number, packet in enumerate(packets):
+        time.sleep(max(0, started + number / 500 - time.perf_counter()))
+        sent.append(time.perf_counter())
+        engine.sender.send([packet])
+    wait_until(lambda: len(heard) >= len(sent))
+    listener.socket.shutdown(2)
+    return sorted(1000 * (came - went) for (came, _), went in zip(heard, sent, strict=False))
+
+
+def every_track(seed: int) -> None:
+    rates: dict[str, list[object]] = {track: [track] for track in TRACKS}
+    for kind in ("Mosquitto", "embedded"):
+        with rig(kind) as engine:
+            run = engine.drain if kind == "Mosquitto" else engine.send
+            for track in TRACKS:
+                for count, each in ((100, 1), (300, 100)):
+                    rates[track].append(
+                        SUBJECTS * count / run(_feed(engine, track, SUBJECTS, count, each, seed, f"b{each}"))
+                    )
+            for track in TRACKS if kind == "embedded" else ():
+                rates[track] += [_posted(engine, track, count, each, seed) for count, each in ((10, 1), (2000, 1000))]
+    header = ["Track", "Mosquitto, 1", "100", "Embedded, 1", "100", "HTTP, 1", "1,000"]
+    print_table("Samples a second, by samples a message", header, list(rates.values()))
+
+
+def _posted(engine: Rig, track: str, count: int, each: int, seed: int) -> float:
+    """One client, which waits for each answer."""
+    posts = list(messages({f"h{each}{who}": own for who, own in people(track, 10, count, seed).items()}, each))
+    with httpx.Client(base_url=f"http://{engine.http}", headers={"content-type": "application/json"}) as client:
+        client.get("/healthz", timeout=60)
+        started = time.perf_counter()
+        for subject, payload in posts:
+            client.post(f"/api/subjects/{subject}/samples", content=payload).raise_for_status()
+        return 10 * count / (time.perf_counter() - started)
+
+
+def overload(seed: int) -> None:
+    """Offer messages as fast as the broker takes them, which is over twice what the engine can."""
+    rows = []
+    for kind in ("Mosquitto", "embedded"):
+        with rig(kind) as engine:
+            process, cohort = psutil.Process(engine.process.pid), people("glucose", 1000, 600, seed)
+            packets = publishes(messages(cohort, 1))
+            thirds, memory, started = (
+                [packets[start : start + 200_000] for start in (0, 200_000, 400_000)],
+                [],
+                time.perf_counter(),
+            )
+            for third in thirds:
+                engine.sender.send(third)
+                memory.append(process.memory_info().rss / 1e6)
+            offered = len(packets) / (time.perf_counter() - started)
+            engine.mark()
+            taken = len(packets) / (engine.finished_at() - started)
+            with closing(visit_store(engine.data)) as database:
+                stored = sum(1 for who in cohort for _ in Reader(database).samples(who, "glucose"))
+            rows.append([kind, offered, taken, *memory, process.memory_info().rss / 1e6, len(packets) - stored])
+    header = ["Broker", "Sent/s", "Taken/s", "MB after a third", "two thirds", "all sent", "all done", "Lost"]
+    print_table("Overload: 600,000 messages of 1,000 subjects", header, rows)
+
+
+def restart_seconds(data: Path) -> float:
+    """From starting the process to the forecast for a known subject's next sample."""
+    engine = EngineProcess(data.parent, http=f"127.0.0.1:{free_port()}")
+    started = time.perf_counter()
+    with engine:
+        heard = Wire(engine.port).listen("physio/out/glucose0/glucose_forecast")
+        sample = {"signal": "glucose", "time": time.time(), "value": 123, "unit": "mg/dL"}
+        Wire(engine.port).send(publishes([("glucose0", encode(sample))]))
+        return wait_until(lambda: [at for at, body in heard if json.loads(body)["value"] == 123])[0] - started
