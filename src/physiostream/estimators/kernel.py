@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,4 +20,6 @@ def kernel(function: Function) -> Function:
     There is no `fastmath`, so results repeat to the bit. Kernels that call each other must share a file,
     because numba's cache misses edits to a callee in another one.
     """
+    import numba  # not at the top: the client needs the types above, and no compiler
+
     return cast(Function, numba.njit(cache=True, error_model="numpy")(function))
