@@ -144,12 +144,14 @@ class Engine:
         """Take samples out of the log as if they had never come, and give how many. Rebuilds follow."""
         count = 0
         for name, own in _by_subject(samples).items():
+            was_counted = bool(self.log.newest(name))
             for signal, part in _by_signal(own).items():
                 removed = remove(self.log, part)
                 count += len(removed)
                 for plan in self._fed_by[signal] if removed else ():
                     self.marks.add(name, plan.track.name, Mark(removed[0].time, notify=False), now)
             self._subjects.pop(name, None)
+            self._subject_count -= was_counted and not self.log.newest(name)
         return count
 
     def enrol(self, enrolment: Enrolment, now: int) -> None:

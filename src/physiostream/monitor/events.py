@@ -61,7 +61,7 @@ class Notice(Struct, frozen=True, tag="notice"):
     """Something for whoever runs the engine."""
 
     subject: str
-    reason: Literal["unknown_subject", "quarantined"]
+    reason: Literal["unknown_subject", "quarantined", "uncertain_times"]
     message: str
 
 

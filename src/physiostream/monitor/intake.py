@@ -33,7 +33,7 @@ class _Batch:
 class Intake:
     def __init__(self, engine: Engine, prefix: str = "physio", devices: Sequence[DeviceMapping] = ()) -> None:
         self._engine, self._inbox, self._devices = engine, f"{prefix}/in/", devices
-        self._boots = Boots(engine.log)
+        self._boots = Boots(engine)
         self.topics = list(dict.fromkeys([f"{self._inbox}#", *(device.topic for device in devices)]))
 
     def take(self, messages: Iterable[Delivery], now: int) -> Outcome:
@@ -49,7 +49,7 @@ class Intake:
         outcome = self._engine.feed(batch.samples, now)
         outcome.events[:0], outcome.skipped = batch.rejects, batch.skipped
         if batch.clockless:
-            self._boots.save({sample.subject for sample in outcome.stored})
+            self._boots.save(outcome)
         outcome.events += list(receipts(self._engine.log, batch.samples, outcome.events))
         return outcome
 
