@@ -86,7 +86,7 @@ def files(seed: int) -> None:
             ["`replay` of 500,000 glucose samples, printing every event", ours],
             ["The hand-written model loop on that file, printing nothing", theirs],
             *(
-                [f"`analyze`, a week of {n} people", command("analyze", file, "--output", f"{file}.out")]
+                [f"`analyze`, a week of {n} people", command("analyze", file, "--out", f"{file}.out")]
                 for n, file in zip((1, 30), leptin, strict=True)
             ),
             *(

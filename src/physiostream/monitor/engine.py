@@ -160,9 +160,11 @@ class Engine:
         enrolments(self.log).put(enrolment.subject, "", enrolment)
         self.silence.expect(enrolment)
         self._subjects.pop(enrolment.subject, None)  # its group may have other rules
+        self._is_first_sweep = True
 
     def erase(self, name: str, now: int) -> None:
         """Delete all that is known of a subject, but for its id and the time, so that resent samples are refused."""
+        self._subject_count -= bool(self.log.newest(name))
         self.log.erase(name)
         erasures(self.log).put(name, "", now)
         self._erased[name] = now
@@ -257,9 +259,13 @@ class Engine:
             for change in changes:
                 # The end of an alert that people were told of is always told, however late it is learned.
                 is_live = change.time >= fresh_since or (not change.firing and present != END)
+                is_live &= self.clock != "wall" or change is changes[-1]  # a backlog tells only how it ended
                 if not (is_live and self.desk.report(case, change, now, outcome.events)):
                     self.desk.file(case, change)
-            if condition.time >= max(fresh_since, step.rows[index][0, 0]) and condition.phase is not Phase.PENDING:
+            is_plain = condition.phase is Phase.RESOLVED or (
+                condition.phase is Phase.FIRING and condition.score > watch.threshold
+            )
+            if condition.time >= max(fresh_since, step.rows[index][0, 0]) and is_plain:
                 self.desk.report(case, watch.standing(condition), now, outcome.events)
         lane.checkpoint(self.log)
 

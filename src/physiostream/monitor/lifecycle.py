@@ -50,6 +50,7 @@ LIFECYCLE: dict[tuple[Phase, Trigger], tuple[Phase, bool]] = {
     (Phase.SNOOZED_RESOLVED, Trigger.WORSEN): (Phase.FIRING, TELL),
     (Phase.SNOOZED_RESOLVED, Trigger.SNOOZE_ENDED): (Phase.RESOLVED, QUIET),
     (Phase.SNOOZED_AGAIN, Trigger.WORSEN): (Phase.FIRING, TELL),
+    (Phase.SNOOZED_AGAIN, Trigger.ACKNOWLEDGE): (Phase.ACKNOWLEDGED, QUIET),
     (Phase.SNOOZED_AGAIN, Trigger.SNOOZE): (Phase.SNOOZED_AGAIN, QUIET),
     (Phase.SNOOZED_AGAIN, Trigger.SNOOZE_ENDED): (Phase.FIRING, TELL),
     (Phase.SNOOZED_AGAIN, Trigger.CLEAR): (Phase.SNOOZED_RESOLVED, QUIET),

@@ -2,7 +2,6 @@ import json
 import struct
 from contextlib import nullcontext
 
-import msgspec
 import pytest
 from brokers import Mosquitto
 from engines import Device, EngineProcess
@@ -61,7 +60,6 @@ def test_the_roster_comes_back_and_strangers_and_the_erased_are_flagged(tmp_path
     assert statuses()["p01"] == "enrolled"
 
 
-@pytest.mark.xfail(raises=msgspec.ValidationError, reason="Erase answers with a bool where an int is due")
 @pytest.mark.parametrize("broker_kind", ["embedded", "mosquitto"])
 def test_erasing_clears_retained_topics_refuses_resent_samples_and_leaves_no_value(tmp_path, broker_kind):
     def retained():

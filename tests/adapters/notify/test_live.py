@@ -4,6 +4,7 @@ import asyncio
 import email
 import tomllib
 
+from brokers import is_listening
 from engines import Device, EngineProcess
 from mqtt_support import until
 from subscribers import NO_TRACKS, STALL, glucose, notifying
@@ -15,6 +16,7 @@ from physiostream.adapters.live import service
 from physiostream.adapters.live.requests import Respond, carry_out
 from physiostream.adapters.live.runner import live_engine
 from physiostream.adapters.notify import heartbeat
+from physiostream.adapters.notify.settings import Subscription
 from physiostream.adapters.store.schema import StoreError
 from physiostream.monitor.samples import parse_sample
 from physiostream.monitor.times import HOUR, MINUTE
@@ -68,6 +70,21 @@ async def test_mail_has_no_value_and_says_when_there_is_no_data(tmp_path, set_cl
     assert mails[0]["subject"].startswith("[urgent] p01: ")
     assert "47.5" not in first + second + mails[0]["subject"]
     assert "no recent data" in second and "no recent data" not in first
+
+
+async def test_a_deferred_alert_reaches_its_topic_when_quiet_hours_end(tmp_path, monkeypatch):
+    config = f"""{NO_TRACKS}mqtt.listen = "127.0.0.1:{(port := free_port())}"\nhttp.listen = "off"
+        [subscriptions.ward]\ntopic = "physio/notify/ward" """
+    monkeypatch.setattr(Subscription, "is_quiet", lambda *_: True)
+    async with live_engine(Config.model_validate(tomllib.loads(config)), tmp_path, "wall", warm=False):
+        await until(lambda: is_listening(port))
+        device = await asyncio.to_thread(Device, port)
+        device.send("p01", glucose(60, clock.now()), wait=False)
+        await until(lambda: device.heard("alerts/p01"))
+        assert not device.heard("notify")
+        monkeypatch.setattr(Subscription, "is_quiet", lambda *_: False)
+        await until(lambda: device.heard("notify/ward"))
+        await asyncio.to_thread(device.__exit__)
 
 
 async def test_the_heartbeat_stops_while_commits_fail(tmp_path, receiver, monkeypatch):

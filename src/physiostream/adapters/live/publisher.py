@@ -71,7 +71,7 @@ class Publisher:
             self._readings = {key: readings for key, readings in self._readings.items() if key[0] != subject}
 
     def refresh(self) -> None:
-        store = self._processor.store
+        store, self._has_letters = self._processor.store, True  # quiet hours may have ended
         if self._transport.can_publish:
             for subject in islice(self._unrefreshed, _REFRESHED_AT_ONCE):
                 self._recent.add(subject)
@@ -87,7 +87,8 @@ class Publisher:
             for letter in letters:
                 self._last_letter = letter.number
                 on_sent = partial(self.delivered.append, letter.number)
-                transport.publish(letter.topic, letter.body, retain=not letter.body, on_sent=on_sent)
+                topic = letter.topic if letter.body else f"{self._prefix}/{letter.topic}"
+                transport.publish(topic, letter.body, retain=not letter.body, on_sent=on_sent)
         sent = 0
         for (subject, name), readings in self._readings.items():
             if not transport.can_publish:

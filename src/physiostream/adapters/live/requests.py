@@ -97,14 +97,14 @@ class Erase(Request):
     changes_alerts: ClassVar[bool] = True
 
     def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
-        store, prefix = processor.store, processor.config.mqtt.prefix
+        store = processor.store
         names = {*store.series(self.subject, "readings"), *processor.engine.reading_names()}
         was_known = bool(store.newest(self.subject)) or self.subject in processor.engine.roster
         if was_known:  # a mistyped id must not be barred for good
             processor.engine.erase(self.subject, now)
             for topic in (f"recent/{self.subject}", *(f"out/{self.subject}/{name}" for name in sorted(names))):
-                processor.outbox.add(MQTT, self.subject, f"{prefix}/{topic}", b"")
-        return Outcome(), Answer(was_known)
+                processor.outbox.add(MQTT, self.subject, topic, b"")  # the publisher knows the prefix
+        return Outcome(), Answer(int(was_known))
 
 
 class Recompute(Request):

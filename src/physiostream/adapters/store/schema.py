@@ -63,6 +63,7 @@ MIGRATIONS = (
         number {serial}, channel {name} NOT NULL, subject {name} NOT NULL, topic TEXT NOT NULL, body {blob} NOT NULL,
         due BIGINT NOT NULL, attempts INTEGER NOT NULL DEFAULT 0, error TEXT);
     CREATE INDEX outbox_by_channel ON outbox (channel, number);
+    CREATE INDEX outbox_by_subject ON outbox (subject, channel, topic);
     CREATE TABLE requests (number {serial}, subject {name} NOT NULL, body {blob} NOT NULL, answer {blob})
     """,
 )
