@@ -212,6 +212,21 @@ def test_after_downtime_there_is_a_grace_period_and_one_notice_for_many_silences
     ]
 
 
+def test_a_second_outage_is_a_notice_of_its_own(line):
+    for number in range(20):
+        line.stream([100] * (3 if number < 10 else 24), subject=f"s{number}")
+    for minute in (116, 200):
+        line.wait(until=minute)
+    assert [(alert["subject"], alert["state"]) for alert in line.told("alert")] == [("_cohort", "firing")] * 2
+
+
+def test_a_low_that_ended_a_quarter_of_an_hour_ago_is_history_but_one_of_this_minute_is_news(line):
+    line.send([glucose(0, 100), glucose(5, 50), glucose(10, 100), glucose(25, 100)], now=25)
+    assert line.alerts() == []
+    line.send([glucose(26, 60), glucose(27, 100)], now=27)
+    assert line.alerts() == [FIRING, RESOLVED]
+
+
 def test_of_two_devices_one_feeds_and_the_other_takes_over_on_silence(line):
     for minute in range(0, 60, 5):
         if minute <= 20:

@@ -13,8 +13,10 @@ from physiostream.monitor.log import Log
 from physiostream.monitor.notes import Notes
 from physiostream.monitor.rules import Rule
 from physiostream.monitor.times import END, from_datetime, to_datetime
-from physiostream.monitor.watch import Change
+from physiostream.monitor.watch import Change, Watch
 
+COHORT = "_cohort"
+"""The subject of an alert about many subjects. No person can have this id."""
 _SNOOZING = (Phase.SNOOZED, Phase.SNOOZED_RESOLVED, Phase.SNOOZED_AGAIN)
 
 
@@ -26,10 +28,21 @@ class Case(Struct, frozen=True):
     source: str
     rule: Rule | None
     """None once the config has dropped it."""
+    onset: int | None = None
+    """Tells one outage of many subjects from the next."""
+
+    @classmethod
+    def on(cls, subject: str, watch: Watch) -> "Case":
+        return cls(subject, watch.name, watch.kind.name, watch.rule)
+
+    @classmethod
+    def of(cls, alert: Alert, rule: Rule | None = None) -> "Case":
+        onset = from_datetime(alert.since) if alert.subject == COHORT else None
+        return cls(alert.subject, alert.rule, alert.source, rule, onset)
 
     @property
     def key(self) -> str:
-        return f"{self.name}/{self.source}"
+        return f"{self.name}/{self.source}" if self.onset is None else f"{self.name}/{self.source}/{self.onset}"
 
 
 class OpenAlert(Struct):
@@ -113,7 +126,7 @@ class Desk:
     def respond(self, found: OpenAlert, trigger: Literal[Trigger.ACKNOWLEDGE, Trigger.SNOOZE], until: int) -> None:
         if step := LIFECYCLE.get((found.phase, trigger)):
             found.phase, found.snoozed_until = step[0], until
-            self._notes.put(found.alert.subject, f"{found.alert.rule}/{found.alert.source}", found)
+            self._notes.put(found.alert.subject, Case.of(found.alert).key, found)
 
     def revise(self, case: Case, since: int, was_firing: bool, changes: Sequence[Change]) -> None:
         """Replace the history from `since` on. `was_firing` is how things stood before the first of `changes`."""

@@ -4,34 +4,31 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Literal
 
 import numpy as np
-from msgspec.structs import replace
 
 from physiostream.monitor.admission import admit, remove
 from physiostream.monitor.desk import Case, Desk
 from physiostream.monitor.events import Notice
+from physiostream.monitor.gate import Clock, Gate
 from physiostream.monitor.lane import ALL_SIGNALS, Lane, Plan, Step, TrackError
-from physiostream.monitor.lifecycle import Phase
 from physiostream.monitor.log import Log
 from physiostream.monitor.memory_log import MemoryLog
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.readings import Readings
 from physiostream.monitor.rebuilds import Mark, Marks, rebuild
-from physiostream.monitor.roster import Enrolment, enrolments, erasures
+from physiostream.monitor.roster import Enrolment
 from physiostream.monitor.rulebook import RuleBook, RuleSet
 from physiostream.monitor.samples import Sample
 from physiostream.monitor.settings import Settings
 from physiostream.monitor.silence import Silence
-from physiostream.monitor.times import BEGINNING, DAY, END, MINUTE, SECOND, stamp
+from physiostream.monitor.telling import tell_rebuild, tell_step
+from physiostream.monitor.times import BEGINNING, END, SECOND
 from physiostream.monitor.track import Block, sample_order
 from physiostream.monitor.watch import Change, Condition
 
-Clock = Literal["wall", "samples"]
+__all__ = ["Clock", "Engine"]
 
-_AHEAD_MS = {"wall": 5 * MINUTE, "samples": 366 * DAY}
-"""How far past now a sample may be. An accelerated feed runs ahead of the wall, but no feed leaps a year."""
 _REBUILT_SAMPLES_A_TICK = 5000
 _SUBJECTS_A_SWEEP = 2000
 
@@ -67,13 +64,12 @@ class Engine:
     def reload(self) -> None:
         """Forget everything that is not in the log, as after a commit that failed."""
         self._subjects: OrderedDict[str, Subject] = OrderedDict()
-        self._subject_count = self.log.subject_count()
-        self.roster = {subject: enrolment for subject, _, enrolment in enrolments(self.log)}
-        self._erased = {subject: time for subject, _, time in erasures(self.log)}
+        self._gate = Gate(self.log, self.clock, self._limits.subjects)
+        self.roster = self._gate.roster
         self.marks = Marks(self.log)
         self.desk = Desk(self.log)
         self.silence = Silence(self.log, self.desk, self.roster, self._rules, self._limits.silence_grace)
-        self._is_first_sweep = True
+        self._rules_are_new = True
         self._swept_at, self._unswept = BEGINNING, iter(list[str]())
 
     @property
@@ -95,7 +91,7 @@ class Engine:
         outcome = Outcome()
         for name, own in _by_subject(samples).items():
             subject = self._subject(name, now)
-            if own := self._acceptable(subject, own, now, outcome):
+            if own := self._gate.screen(own, subject.newest, now, outcome.events):
                 self._feed(subject, own, now, notify, outcome)
             elif not subject.newest:
                 del self._subjects[name]
@@ -151,53 +147,22 @@ class Engine:
                 for plan in self._fed_by[signal] if removed else ():
                     self.marks.add(name, plan.track.name, Mark(removed[0].time, notify=False), now)
             self._subjects.pop(name, None)
-            self._subject_count -= was_counted and not self.log.newest(name)
+            self._gate.subject_count -= was_counted and not self.log.newest(name)
         return count
 
     def enrol(self, enrolment: Enrolment, now: int) -> None:
-        known = self.roster.get(enrolment.subject)
-        enrolment = self.roster[enrolment.subject] = replace(enrolment, enrolled_at=known.enrolled_at if known else now)
-        enrolments(self.log).put(enrolment.subject, "", enrolment)
+        self._gate.enrol(enrolment, now)
         self.silence.expect(enrolment)
         self._subjects.pop(enrolment.subject, None)  # its group may have other rules
-        self._is_first_sweep = True
+        self._rules_are_new = True
 
     def erase(self, name: str, now: int) -> None:
         """Delete all that is known of a subject, but for its id and the time, so that resent samples are refused."""
-        self._subject_count -= bool(self.log.newest(name))
-        self.log.erase(name)
-        erasures(self.log).put(name, "", now)
-        self._erased[name] = now
-        for held in (self._subjects, self.roster, self.desk.open):
-            held.pop(name, None)
+        self._gate.erase(name, now)
+        self._subjects.pop(name, None)
+        self.desk.open.pop(name, None)
         self.marks.forget(name)
         self.silence.forget(name)
-
-    def _acceptable(self, subject: Subject, samples: list[Sample], now: int, outcome: Outcome) -> list[Sample]:
-        name, is_new = subject.name, not subject.newest
-        earliest, latest = BEGINNING, now + _AHEAD_MS[self.clock]
-        reason, message = "erased", "this subject was erased; only the roster can bring its id back"
-        if name in self._erased:
-            earliest = self._erased[name] if name in self.roster else END
-        elif is_new and self._subject_count >= self._limits.subjects and name not in self.roster:
-            earliest, reason, message = END, "too_many_subjects", f"the limit is {self._limits.subjects} subjects"
-        accepted = samples
-        if samples[0].time < earliest or samples[-1].time > latest:
-            accepted, reached = [], max(subject.newest.values(), default=BEGINNING)
-            for sample in samples:
-                if sample.time < earliest:
-                    outcome.events.append(sample.reject(reason, message))
-                elif sample.time > latest and (self.clock == "wall" or sample.time > reached + _AHEAD_MS[self.clock]):
-                    ahead = f"time {stamp(sample.time)} is too far ahead of now; is the device's clock right?"
-                    outcome.events.append(sample.reject("time_in_future", ahead))
-                else:
-                    accepted.append(sample)
-                    reached = max(reached, sample.time)
-        if accepted and is_new:
-            self._subject_count += 1
-            if self.roster and name not in self.roster:
-                outcome.events.append(Notice(name, "unknown_subject", "this id is not on the roster; it is stored"))
-        return accepted
 
     def _feed(self, subject: Subject, samples: list[Sample], now: int, notify: bool, outcome: Outcome) -> None:
         parts = _by_signal(samples)
@@ -214,7 +179,8 @@ class Engine:
             if new := admit(self.log, part, newest, outcome):
                 admitted += new
                 subject.newest[signal] = max(newest, new[-1].time)
-                self.silence.heard(new, newest, present)
+                if new[-1].action != "retract":
+                    self.silence.heard(new, newest, present)
         if not admitted:
             return
         if len(parts) > 1:
@@ -251,22 +217,7 @@ class Engine:
                 if len(rows):
                     outcome.readings.append(readings := Readings(name, kind, rows))
                     self.log.append_readings(readings, plan.made_by, step.count)
-        is_open = name in self.desk.open
-        for (index, watch), condition, changes in zip(lane.watches, lane.conditions, step.changes, strict=True):
-            if not (changes or is_open or condition.phase is Phase.FIRING) or not len(step.rows[index]):
-                continue
-            case, fresh_since = Case(name, watch.name, watch.kind.name, watch.rule), present - watch.fresh_ms
-            for change in changes:
-                # The end of an alert that people were told of is always told, however late it is learned.
-                is_live = change.time >= fresh_since or (not change.firing and present != END)
-                is_live &= self.clock != "wall" or change is changes[-1]  # a backlog tells only how it ended
-                if not (is_live and self.desk.report(case, change, now, outcome.events)):
-                    self.desk.file(case, change)
-            is_plain = condition.phase is Phase.RESOLVED or (
-                condition.phase is Phase.FIRING and condition.score > watch.threshold
-            )
-            if condition.time >= max(fresh_since, step.rows[index][0, 0]) and is_plain:
-                self.desk.report(case, watch.standing(condition), now, outcome.events)
+        tell_step(self.desk, lane, step, present, now, outcome.events)
         lane.checkpoint(self.log)
 
     def _rebuild(self, name: str, track: str, mark: Mark, now: int, outcome: Outcome) -> int:
@@ -282,14 +233,8 @@ class Engine:
             return 0
         self.marks.remove(name, track)
         subject.lanes[track] = lane
-        for (_, watch), condition in zip(lane.watches, lane.conditions, strict=True) if mark.notify else ():
-            standing = watch.standing(condition)
-            # An old sample alone neither fires nor clears: it takes a fresh value that breaches, or an edit.
-            is_fresh = condition.time >= self._present(subject, now) - watch.fresh_ms
-            if (is_fresh and condition.score > watch.threshold) if standing.firing else mark.edited:
-                case = Case(name, watch.name, watch.kind.name, watch.rule)
-                change = standing if standing.firing else replace(standing, time=max(condition.time, mark.since))
-                self.desk.report(case, change, now, outcome.events)
+        if mark.notify:
+            tell_rebuild(self.desk, lane, mark, self._present(subject, now), now, outcome.events)
         return count
 
     def _quarantine(
@@ -302,16 +247,16 @@ class Engine:
 
     def _remind(self, now: int, outcome: Outcome) -> None:
         for found in self.desk.all_open():
-            if not (found.timer(now) or self._is_first_sweep):
+            if not (found.timer(now) or self._rules_are_new):
                 continue
             alert, rules = found.alert, self._rules(found.alert.subject)
-            case = Case(alert.subject, alert.rule, alert.source, rules.rules.get(alert.rule))
+            case = Case.of(alert, rules.rules.get(alert.rule))
             if found.is_breaching and (case.rule is None or case.rule.on not in ("", case.source)):
                 gone = Change(False, now, now, alert.severity, None, "the config no longer has this rule")
                 self.desk.report(case, gone, now, outcome.events)
             elif found.timer(now):
                 self.desk.remind(case, self._latest(case, rules, now, outcome), now, outcome.events)
-        self._is_first_sweep = False
+        self._rules_are_new = False
 
     def _latest(self, case: Case, rules: RuleSet, now: int, outcome: Outcome) -> Change | None:
         """The rule's newest value, if it is fresh."""

@@ -20,6 +20,7 @@ MAX_SAMPLES_A_MESSAGE = 100_000
 class Delivery(Protocol):
     topic: str
     payload: bytes
+    retained: bool
 
 
 @dataclass(slots=True)
@@ -28,6 +29,8 @@ class _Batch:
     rejects: list[Reject] = field(default_factory=list)
     clockless: list[tuple[str, Clockless, Record]] = field(default_factory=list)
     skipped: int = 0
+    is_retained: bool = False
+    """Of the message in hand."""
 
 
 class Intake:
@@ -41,6 +44,7 @@ class Intake:
         batch = _Batch()
         for message in messages:
             if message.payload:  # an empty one clears a retained message
+                batch.is_retained = message.retained
                 self._decode(message.topic, message.payload, now, batch)
         if batch.clockless:
             times = self._boots.times([(subject, clockless) for subject, clockless, _ in batch.clockless], now)
@@ -105,6 +109,8 @@ def _set_aside(record: Any, subject: str | None, error: RefusedError, where: str
     subject = subject or (named if isinstance(named, str) and SUBJECT_ID.fullmatch(named) else None)
     if subject and "uptime" in record and "time" not in record:
         try:
+            if batch.is_retained:
+                raise RefusedError("bad_time", "the broker kept this from some time ago, so its uptime gives no time")
             batch.clockless.append((subject, Clockless.of(record), record))
             return
         except RefusedError as its_error:

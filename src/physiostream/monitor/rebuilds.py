@@ -89,5 +89,5 @@ def rebuild(
             outcome.events.append(Revised(subject, kind.name, to_datetime(min(revised))))
     for index, (_, watch) in enumerate(lane.watches):
         changes = [change for step in steps for change in step.changes[index]]
-        desk.revise(Case(subject, watch.name, watch.kind.name, watch.rule), since, were_firing[index], changes)
+        desk.revise(Case.on(subject, watch), since, were_firing[index], changes)
     return lane, lane.count - count_before

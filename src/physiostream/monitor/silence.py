@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from physiostream.monitor.desk import Case, Desk
+from physiostream.monitor.desk import COHORT, Case, Desk
 from physiostream.monitor.events import Event
 from physiostream.monitor.log import Log
 from physiostream.monitor.notes import Notes
@@ -14,8 +14,6 @@ from physiostream.monitor.signals import SIGNALS
 from physiostream.monitor.times import BEGINNING, END, from_datetime, stamp
 from physiostream.monitor.watch import Change
 
-COHORT = "_cohort"
-"""The subject of a notice about many subjects. No person can have this id."""
 STREAMING_AFTER = 3
 """Samples in a row, each within the freshness limit of the one before."""
 _STORM_SUBJECTS, _STORM_SHARE = 5, 0.1
@@ -89,24 +87,23 @@ class Silence:
         """Judge everybody. Many streams that stop together are one notice: the fault is not theirs."""
         lapses = [lapse for lapse in self._lapses(self._streams, now, events) if not self._desk.find(lapse.case)]
         storm = max(_STORM_SUBJECTS, _STORM_SHARE * len(self._streams))
+        rules = self._rules(COHORT).rules
         for found in list(self._desk.open.get(COHORT, {}).values()):
-            case, onset = self._cohort_case(found.alert.rule, found.alert.source), from_datetime(found.alert.since)
+            case, onset = Case.of(found.alert, rules.get(found.alert.rule)), from_datetime(found.alert.since)
             covered, others = _stopped_near(lapses, case, onset)
             if len(covered) < storm:
                 self._desk.report(case, Change(False, now, onset, found.alert.severity), now, events)
             elif found.is_breaching:
                 lapses = others
         while lapse := next((lapse for lapse in lapses if lapse.is_silent), None):
-            case = self._cohort_case(lapse.case.name, lapse.case.source)
+            case = Case(COHORT, lapse.case.name, lapse.case.source, rules.get(lapse.case.name), lapse.last)
             together, lapses = _stopped_near(lapses, case, lapse.last)
             if len(together) >= storm and case.rule:
                 detail = f"{len(together)} subjects' {case.source} stopped near {stamp(lapse.last)}"
-                if self._desk.report(
-                    case, Change(True, now, lapse.last, case.rule.severity, None, detail), now, events
-                ):
-                    continue
-            for lapse in together:
-                self._fire(lapse, now, events)
+                self._desk.report(case, Change(True, now, lapse.last, case.rule.severity, None, detail), now, events)
+            else:
+                for lapse in together:
+                    self._fire(lapse, now, events)
 
     def _lapses(self, subjects: Iterable[str], now: int, events: list[Event]) -> Iterator[_Lapse]:
         """Also resolves the alerts of streams that are back, or no longer expected."""
@@ -146,14 +143,12 @@ class Silence:
                 lapse.case, Change(True, now, lapse.last, lapse.case.rule.severity, None, detail), now, events
             )
 
-    def _cohort_case(self, name: str, signal: str) -> Case:
-        return Case(COHORT, name, signal, self._rules(COHORT).rules.get(name))
-
 
 def _stopped_near(lapses: list[_Lapse], case: Case, time: int) -> tuple[list[_Lapse], list[_Lapse]]:
     """The lapses of this rule and signal that began near `time`, and the others."""
     near: list[_Lapse] = []
     others: list[_Lapse] = []
     for lapse in lapses:
-        (near if lapse.case.key == case.key and abs(lapse.last - time) <= lapse.limit_ms // 2 else others).append(lapse)
+        is_alike = (lapse.case.name, lapse.case.source) == (case.name, case.source)
+        (near if is_alike and abs(lapse.last - time) <= lapse.limit_ms // 2 else others).append(lapse)
     return near, others

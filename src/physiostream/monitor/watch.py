@@ -69,6 +69,10 @@ class Watch:
                     changes += self._advance(condition)
         return changes
 
+    def is_breaching(self, condition: Condition) -> bool:
+        """It is firing, and its newest value is past the threshold, not merely short of the clear level."""
+        return condition.phase is Phase.FIRING and condition.score > self.threshold
+
     def standing(self, condition: Condition) -> Change:
         """`condition` as it is at its newest row."""
         firing = condition.phase is Phase.FIRING

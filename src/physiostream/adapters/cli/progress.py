@@ -9,13 +9,13 @@ Report = Callable[[int, int], None]
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[str], Report]]:
-    """Gives a function that adds a bar."""
+def progress(*, printing: bool = False) -> Iterator[Callable[[str], Report]]:
+    """Gives a function that adds a bar. `printing` says that results come out meanwhile."""
     from rich.console import Console
     from rich.progress import Progress
 
     # Results that scroll on the same terminal are progress enough, and would tear the bar.
-    hidden = not sys.stderr.isatty() or sys.stdout.isatty()
+    hidden = not sys.stderr.isatty() or (printing and sys.stdout.isatty())
     with Progress(console=Console(stderr=True), transient=True, disable=hidden, redirect_stdout=False) as bars:
 
         def add(label: str) -> Report:

@@ -10,7 +10,7 @@ from physiostream.adapters.live import health
 from physiostream.adapters.store.postgres import Postgres, create_postgres, visit_postgres
 from physiostream.adapters.store.schema import SNAPSHOT, Database, Row, fact, set_fact
 from physiostream.adapters.store.sqlite import own_store, visit_store
-from physiostream.monitor.silence import COHORT
+from physiostream.monitor.desk import COHORT
 
 _ROWS_AT_ONCE = 2000
 _COLUMNS = """

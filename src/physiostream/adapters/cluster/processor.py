@@ -8,11 +8,11 @@ from physiostream.adapters.cluster.partitions import partition_of
 from physiostream.adapters.config import Config
 from physiostream.adapters.live.processor import Processor, Work
 from physiostream.adapters.store.store import Store
+from physiostream.monitor.desk import COHORT
 from physiostream.monitor.formats.items import Item
 from physiostream.monitor.formats.mapping import DeviceMapping
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.roster import Enrolment
-from physiostream.monitor.silence import COHORT
 from physiostream.monitor.times import BEGINNING, SECOND
 
 _STAND_IN = Enrolment("enrolled-elsewhere")

@@ -10,10 +10,10 @@ from apprise import Apprise, NotifyFormat, NotifyType
 
 from physiostream.adapters.notify.senders import DeliveryError
 from physiostream.adapters.notify.settings import Subscription
+from physiostream.monitor.desk import COHORT
 from physiostream.monitor.details.profile import time_zone
 from physiostream.monitor.errors import SettingsError
 from physiostream.monitor.events import Alert
-from physiostream.monitor.silence import COHORT
 
 for _library in ("apprise", "urllib3"):  # their warnings quote URLs, which hold tokens
     logging.getLogger(_library).propagate = False

@@ -7,12 +7,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, SecretStr, field_validator, model_validator
 
+from physiostream.monitor.desk import COHORT
 from physiostream.monitor.details.profile import time_zone
 from physiostream.monitor.errors import SettingsError
 from physiostream.monitor.events import SEVERITIES, Alert, Severity
 from physiostream.monitor.rules import Duration
 from physiostream.monitor.settings import Name
-from physiostream.monitor.silence import COHORT
 from physiostream.monitor.times import MINUTE, SECOND, to_datetime
 from physiostream.monitor.track import Options
 

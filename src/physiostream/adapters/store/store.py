@@ -88,8 +88,6 @@ class Store(Reader):
             if cut:
                 kept.append((series, int(rows[cut - 1, SAMPLE_TIME]), chunk.serial, chunk.maker, rows[:cut].tobytes()))
             earliest = min(earliest or END, int(rows[cut:, maker.kind.time_column].min()))
-            if maker.kind.time_column == SAMPLE_TIME:  # then the first chunk has the earliest
-                break
         if earliest is not None:
             self.database.write("DELETE FROM chunks WHERE series = ? AND time >= ?", series, since)
             self._waiting += kept

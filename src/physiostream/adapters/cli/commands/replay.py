@@ -41,7 +41,10 @@ def replay(
 
     def events() -> Iterator[list[Any]]:
         nonlocal faults
-        with progress() as add_bar, SortedFiles(files, subject, timezone, date_order, add_bar("Reading")) as read:
+        with (
+            progress(printing=True) as add_bar,
+            SortedFiles(files, subject, timezone, date_order, add_bar("Reading")) as read,
+        ):
             faults, done, report = read.reject_count, 0, add_bar("Replaying")
             rejects = read.rejects()
             while some := list(islice(rejects, 10_000)):
