@@ -21,8 +21,9 @@ from pathlib import Path
 import nats
 
 from physiostream.adapters.cluster.leases import Census
+from physiostream.adapters.cluster.patience import persist
 from physiostream.adapters.cluster.settings import ClusterSettings
-from physiostream.adapters.cluster.streams import INPUT, persist
+from physiostream.adapters.cluster.streams import INPUT
 from physiostream.adapters.store.postgres import Postgres
 from physiostream.adapters.store.schema import StoreError
 

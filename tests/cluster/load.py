@@ -14,12 +14,12 @@ SWING_RULE = '[rules.swing]\non = "glucose"\nbelow = "100 mg/dL"\nclear = "110 m
 """It fires and clears once in every 20 samples."""
 
 
-def connected(port, *topics, on_message=None):
+def connected(port, *topics, on_message=None, qos=1):
     """A persistent session, which paho takes up again if the connection ends."""
     client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, secrets.token_hex(6), clean_session=False)
     client.reconnect_delay_set(0.2, 1)
     ready = threading.Event()
-    client.on_connect = lambda *_: client.subscribe([(topic, 1) for topic in topics]) if topics else ready.set()
+    client.on_connect = lambda *_: client.subscribe([(topic, qos) for topic in topics]) if topics else ready.set()
     client.on_subscribe = lambda _, __, ___, reasons, ____: any(one.is_failure for one in reasons) or ready.set()
     client.on_message = lambda _, __, message: on_message(message)
     client.connect_async("127.0.0.1", port)
@@ -39,6 +39,7 @@ class Load:
     def __init__(self, port, name, subjects=16, samples_a_second=60):
         self.subjects = [f"{name}-{'live' if index % 2 else 'past'}-{index}" for index in range(subjects)]
         self.sent = {subject: [] for subject in self.subjects}
+        self.sendings = []
         self.receipted, self.receipt_times, self.alerts = defaultdict(set), defaultdict(list), {}
         self._pause_s, self._stopping = subjects / samples_a_second, threading.Event()
         self._listener = connected(port, "physio/receipts/+", "physio/alerts/+/+", on_message=self._hear)
@@ -83,7 +84,7 @@ class Load:
                     "seq": seq,
                 }
                 sent.append(record)
-                self.publish(record)
+                self.sendings.append((record, self.publish(record)))
 
     def _hear(self, message):
         event = json.loads(message.payload)

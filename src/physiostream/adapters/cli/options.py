@@ -23,9 +23,19 @@ ConfigOption = Annotated[Path | None, Option("--config", metavar="FILE", help="S
 DataOption = Annotated[
     Path | None, Option("--data", metavar="DIR", help="The store's folder. By default, your user data folder.")
 ]
+PlaceOption = Annotated[
+    str | None,
+    Option("--data", metavar="DIR|URL", help="The store's folder, or a cluster's postgresql:// URL.  [default: yours]"),
+]
 SubjectOption = Annotated[str | None, Option("--subject", metavar="ID", help="The subject, where a file names none.")]
 TimezoneOption = Annotated[
     str | None, Option("--timezone", metavar="ZONE", help="The zone of local times, such as Europe/Paris.")
+]
+WorkersOption = Annotated[
+    int | None, Option("--workers", metavar="N", min=1, max=1024, help="Split the subjects among N processes, on Dask.")
+]
+SchedulerOption = Annotated[
+    str | None, Option("--scheduler", metavar="ADDRESS", help="Use this Dask scheduler's workers, once N are there.")
 ]
 DateOrderOption = Annotated[
     DateOrder | None, Option("--date-order", help="Day or month first, where the dates fit both.")

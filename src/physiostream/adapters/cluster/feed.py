@@ -17,7 +17,8 @@ from nats.errors import Error as NatsError
 from nats.js.api import AckPolicy, ConsumerConfig
 from nats.js.errors import APIError, NotFoundError
 
-from physiostream.adapters.cluster.streams import REQUEST_TIMEOUT_S, RETRY_S, Trouble
+from physiostream.adapters.cluster.patience import RETRY_S, Trouble
+from physiostream.adapters.cluster.streams import REQUEST_TIMEOUT_S
 
 UNACKNOWLEDGED = 1000
 _HEARTBEAT_S, _MISSED_HEARTBEATS, _ACK_WAIT_S = 1.0, 3, 60

@@ -5,12 +5,11 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from physiostream.adapters.cluster.leases import Census
+from physiostream.adapters.cluster.processor import NOBODY
 from physiostream.adapters.errors import UserError
-from physiostream.adapters.live import health
 from physiostream.adapters.store.postgres import Postgres, create_postgres, visit_postgres
 from physiostream.adapters.store.schema import SNAPSHOT, Database, Row, fact, set_fact
 from physiostream.adapters.store.sqlite import own_store, visit_store
-from physiostream.monitor.desk import COHORT
 
 _ROWS_AT_ONCE = 2000
 _COLUMNS = """
@@ -36,7 +35,7 @@ def move(source: Path | str, url: str) -> dict[str, int]:
         old.read(SNAPSHOT)
         counts = {table: _copy(old, new, table) for table in _KEYS}
         # These speak for one engine or partition, and the new ones make their own.
-        new.write("DELETE FROM notes WHERE kind = ? OR subject = ?", health.NOTE, COHORT)
+        new.write("DELETE FROM notes WHERE subject IN (?, ?)", *NOBODY)
         for key, value in old.read("SELECT key, value FROM facts WHERE key <> 'partitions'"):
             set_fact(new, key, value)
         new.write("ANALYZE")

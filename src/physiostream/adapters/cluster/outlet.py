@@ -8,7 +8,8 @@ from itertools import cycle
 
 import aiomqtt
 
-from physiostream.adapters.cluster.streams import RETRY_S, Trouble, mqtt_nodes
+from physiostream.adapters.cluster.patience import RETRY_S, Trouble, end
+from physiostream.adapters.cluster.streams import mqtt_nodes
 from physiostream.adapters.config import Config
 from physiostream.adapters.mqtt.connect import connect
 
@@ -45,7 +46,7 @@ class Outlet:
 
     async def flush(self) -> None:
         for _ in range(100):
-            if self._events or self._retained or self._unconfirmed:
+            if self._is_connected and (self._events or self._retained or self._unconfirmed):
                 await asyncio.sleep(_FLUSH_S / 100)
 
     async def run(self, on_connect: Callable[[], None], may_speak: Callable[[], bool] = lambda: True) -> None:
@@ -55,23 +56,32 @@ class Outlet:
             try:
                 if may_speak():
                     client = connect(node, self._client_id, timeout=_TIMEOUT_S, keepalive=10, will=self._will)
-                    async with client, asyncio.TaskGroup() as senders:
-                        self._is_connected = True
+                    async with client:
                         trouble.clear()
-                        on_connect()
-                        for _ in range(_IN_FLIGHT):
-                            senders.create_task(self._send(client, may_speak))
-                        await anext(client.messages)  # none come, but it raises when the connection ends
-            except* aiomqtt.MqttError as errors:
-                trouble.report(errors.exceptions[0])
-            finally:
-                self._is_connected, self._unconfirmed = False, 0
-                self._events.clear()
-                self._retained.clear()
+                        await self._use(client, on_connect, may_speak)
+            except aiomqtt.MqttError as error:
+                trouble.report(error)
             await asyncio.sleep(RETRY_S)
 
+    async def _use(self, client: aiomqtt.Client, on_connect: Callable[[], None], may_speak: Callable[[], bool]) -> None:
+        async def watch() -> None:
+            await anext(client.messages)  # none come, but it raises when the connection ends
+
+        jobs = [watch(), *(self._send(client, may_speak) for _ in range(_IN_FLIGHT))]
+        tasks, self._is_connected = [asyncio.create_task(job) for job in jobs], True
+        self._unconfirmed = 0
+        try:
+            on_connect()
+            failed, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            failed.pop().result()
+        finally:
+            self._is_connected = False
+            self._events.clear()
+            self._retained.clear()
+            await end(tasks)
+
     async def _send(self, client: aiomqtt.Client, may_speak: Callable[[], bool]) -> None:
-        while True:
+        while self._is_connected:
             if not (self._events or self._retained):
                 self._has_work.clear()
                 await self._has_work.wait()

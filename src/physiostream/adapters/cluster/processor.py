@@ -6,6 +6,7 @@ from typing import Any
 from physiostream.adapters.cluster.leases import Lease
 from physiostream.adapters.cluster.partitions import partition_of
 from physiostream.adapters.config import Config
+from physiostream.adapters.live import health
 from physiostream.adapters.live.processor import Processor, Work
 from physiostream.adapters.store.store import Store
 from physiostream.monitor.desk import COHORT
@@ -15,6 +16,7 @@ from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.roster import Enrolment
 from physiostream.monitor.times import BEGINNING, SECOND
 
+NOBODY = ("", COHORT)
 _STAND_IN = Enrolment("enrolled-elsewhere")
 
 
@@ -22,7 +24,8 @@ class PartitionProcessor(Processor):
     def __init__(self, config: Config, lease: Lease) -> None:
         share = {"partition": lease.partition, "partitions": config.cluster.partitions}
         devices = tuple(_OwnShare.model_validate(dict(device) | share) for device in config.devices)
-        super().__init__(config.model_copy(update={"devices": devices}), _PartitionStore(lease))
+        heartbeat = None if lease.partition else config.heartbeat  # the first speaks for them all
+        super().__init__(config.model_copy(update={"devices": devices, "heartbeat": heartbeat}), _PartitionStore(lease))
         self._has_roster, self._looked_at = False, BEGINNING
 
     def transact(self, work: Work) -> Outcome:
@@ -44,7 +47,7 @@ class PartitionProcessor(Processor):
 
 
 class _PartitionStore(Store):
-    """Each partition judges for itself whether many streams stopped together, so each keeps its own note of that."""
+    """Notes about no one person, such as how deliveries are going, are kept by each partition under its own key."""
 
     def __init__(self, lease: Lease) -> None:
         super().__init__(lease)
@@ -57,13 +60,15 @@ class _PartitionStore(Store):
         super().put_note(kind, subject, self._own(subject, key), data)
 
     def notes(self, kind: str) -> Iterable[tuple[str, str, bytes]]:
+        if kind == health.NOTE:  # the heartbeat vouches for every partition
+            return self.database.read("SELECT subject, key, data FROM all_notes WHERE kind = ?", kind)
         return [
-            (subject, key.removesuffix(self._suffix) if subject == COHORT else key, data)
+            (subject, key.removesuffix(self._suffix) if subject in NOBODY else key, data)
             for subject, key, data in super().notes(kind)
         ]
 
     def _own(self, subject: str, key: str) -> str:
-        return key + self._suffix if subject == COHORT else key
+        return key + self._suffix if subject in NOBODY else key
 
 
 def home_of(item: Item, partitions: int) -> int:

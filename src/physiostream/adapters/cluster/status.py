@@ -7,6 +7,7 @@ import msgspec
 
 from physiostream.adapters import clock
 from physiostream.adapters.cluster.outlet import Outlet
+from physiostream.adapters.cluster.patience import end
 from physiostream.adapters.config import Config
 from physiostream.adapters.mqtt.settings import OFFLINE
 from physiostream.monitor.times import BEGINNING, SECOND, stamp
@@ -43,5 +44,4 @@ class Status:
 
     async def _hang_up(self) -> None:
         if self._task:
-            self._task.cancel()
-            await asyncio.wait([self._task])
+            await end([self._task])

@@ -1,31 +1,23 @@
 """The JetStream streams in which input waits, and how topics are named there."""
 
-import asyncio
-import logging
-from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import count
-from typing import TypeVar
 
 from nats.aio.client import Client
-from nats.errors import Error as NatsError
 from nats.js.api import RetentionPolicy, StreamConfig
 from nats.js.errors import NotFoundError
 
 from physiostream.adapters.cluster.partitions import partition_of
+from physiostream.adapters.cluster.patience import RETRY_S, Trouble, persist
 from physiostream.adapters.config import Config
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.mqtt.settings import MqttSettings
 
-log = logging.getLogger(__name__)
-
 INPUT, DEVICES = "physiostream", "physiostream-devices"
 """The partitions' stream, and that of mapped devices' messages, whose subjects only the payload may tell."""
 PART = "part"
-REQUEST_TIMEOUT_S, RETRY_S = 2.0, 0.25
+REQUEST_TIMEOUT_S = 2.0
 _PROBES = 12
-
-Result = TypeVar("Result")
 
 
 def nats_name(topic: str) -> str:
@@ -35,32 +27,6 @@ def nats_name(topic: str) -> str:
 
 def mqtt_topic(name: str) -> str:
     return "/".join("" if token == "/" else token.replace("//", ".") for token in name.split("."))
-
-
-class Trouble:
-    """Logs a fault once, however often it is met."""
-
-    def __init__(self, what: str) -> None:
-        self._what, self._last = what, ""
-
-    def report(self, error: BaseException) -> None:
-        if (cause := str(error) or type(error).__name__) != self._last:
-            log.warning("%s: %s; trying again", self._what, cause)
-        self._last = cause
-
-    def clear(self) -> None:
-        self._last = ""
-
-
-async def persist(what: str, attempt: Callable[[], Awaitable[Result]]) -> Result:
-    """JetStream answers nothing while it elects a leader."""
-    trouble = Trouble(what)
-    while True:
-        try:
-            return await attempt()
-        except (NatsError, TimeoutError) as error:
-            trouble.report(error)
-            await asyncio.sleep(RETRY_S)
 
 
 def mqtt_nodes(config: Config) -> list[MqttSettings]:

@@ -12,6 +12,7 @@ from physiostream.adapters.cluster.feed import Feed
 from physiostream.adapters.cluster.leases import Lease
 from physiostream.adapters.cluster.outlet import OnSent, Outlet
 from physiostream.adapters.cluster.partitions import partition_of
+from physiostream.adapters.cluster.patience import end
 from physiostream.adapters.cluster.processor import home_of
 from physiostream.adapters.cluster.streams import DEVICES, INPUT, PART, REQUEST_TIMEOUT_S, mqtt_topic, nats_name
 from physiostream.adapters.config import Config
@@ -70,9 +71,7 @@ class JetStreamTransport:
         self.pause()
         if self._lease.is_current():
             await self._outlet.flush()
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await end(self._tasks)
 
     def _may_read(self) -> bool:
         """A new consumer would send again what is waiting here, so there is none during a pause."""

@@ -5,26 +5,31 @@ import logging
 import os
 import random
 import re
+import secrets
 import socket
 import time
 from contextlib import closing, suppress
+from functools import partial
+from typing import NamedTuple
 
 from nats.aio.client import Client
 
 from physiostream.adapters.cluster.leases import Census, Lease, Membership
 from physiostream.adapters.cluster.partitions import divide
+from physiostream.adapters.cluster.patience import Trouble
 from physiostream.adapters.cluster.processor import PartitionProcessor
 from physiostream.adapters.cluster.status import Status
-from physiostream.adapters.cluster.streams import Trouble, connect_nats, device_names, prepare_streams
+from physiostream.adapters.cluster.streams import connect_nats, device_names, prepare_streams
 from physiostream.adapters.cluster.transport import JetStreamTransport
 from physiostream.adapters.config import Config
-from physiostream.adapters.live.processor import _claim_clock as claim_clock
+from physiostream.adapters.live.processor import claim_clock
 from physiostream.adapters.live.runner import in_background, settle_memory
 from physiostream.adapters.live.service import Service
 from physiostream.adapters.notify import Notifier
-from physiostream.adapters.store.postgres import create_postgres
+from physiostream.adapters.store.postgres import create_postgres, visit_postgres
 from physiostream.adapters.store.schema import StoreError
 from physiostream.adapters.store.store import Store
+from physiostream.adapters.web import serving_store
 from physiostream.monitor.engine import Clock, Engine
 from physiostream.monitor.times import SECOND
 
@@ -41,15 +46,24 @@ async def work(config: Config, url: str, clock: Clock) -> None:
         divide(database, config.cluster.partitions)
         claim_clock(Store(database), clock)
         database.commit()
-    name = f"physiostream-{re.sub('[^A-Za-z0-9]', '-', socket.gethostname())[:24]}-{os.getpid()}-{os.urandom(2).hex()}"
-    client = await connect_nats(config, name)
-    try:
-        await prepare_streams(client, config)
+    host = re.sub("[^A-Za-z0-9]", "-", socket.gethostname())[:24]
+    name = f"physiostream-{host}-{os.getpid()}-{secrets.token_hex(2)}"
+    with serving_store(config, partial(visit_postgres, url)):
         engine.warm_up()  # before it counts as a worker, so that no partition waits for the compiler
         settle_memory()
-        await Worker(config, url, client, name).run()
-    finally:
-        await client.close()
+        client = await connect_nats(config, name)
+        try:
+            await prepare_streams(client, config)
+            log.info("worker: %s", name)
+            await Worker(config, url, client, name).run()
+        finally:
+            await client.close()
+
+
+class _Owned(NamedTuple):
+    lease: Lease
+    transport: JetStreamTransport
+    task: asyncio.Task[None]
 
 
 class Worker:
@@ -58,7 +72,7 @@ class Worker:
         self._partitions, self._lease_ms = config.cluster.partitions, config.cluster.lease
         self._status, self._trouble = Status(config, name), Trouble("the store")
         self._member: Membership | None = None
-        self._owned: dict[int, tuple[asyncio.Task[None], JetStreamTransport]] = {}
+        self._owned: list[_Owned] = []
         self._nats_seen_at, self._is_alone = time.monotonic(), False
 
     async def run(self) -> None:
@@ -93,11 +107,12 @@ class Worker:
         share, free = member.share(census, self._partitions), set(range(self._partitions)) - census.owned
         self._is_alone = len(census.workers) == 1
         self._keep(share)
-        if len(self._owned) < share and (free := free - self._owned.keys()):
+        kept = self._kept()
+        if len(kept) < share and free:
             self._claim(random.choice(sorted(free)))
-        if any(transport.is_paused and not task.cancelling() for task, transport in self._owned.values()):
+        if any(one.transport.is_paused for one in kept):
             return {"state": "stalled", "reason": "a partition cannot commit; see the workers' logs"}
-        is_ready = not free and all(transport.can_publish for _, transport in self._owned.values())
+        is_ready = not free and all(one.transport.can_publish for one in kept)
         return {"state": "online", "workers": len(census.workers)} if is_ready else {}
 
     def _claim(self, partition: int) -> None:
@@ -105,30 +120,33 @@ class Worker:
             transport = JetStreamTransport(self._config, self._client, lease)
             task = asyncio.create_task(self._serve(lease, transport))
             task.add_done_callback(lambda _: lease.close())
-            self._owned[partition] = task, transport
+            self._owned.append(_Owned(lease, transport, task))
 
     async def _serve(self, lease: Lease, transport: JetStreamTransport) -> None:
         processor = PartitionProcessor(self._config, lease)
-        service, notifier = Service(processor, transport, f"partition-{lease.partition}"), Notifier(processor)
+        service, notifier = Service(processor, transport, "partition"), Notifier(processor)
         log.info("took partition %d", lease.partition)
         async with in_background(service.run(), notifier.run()):
             while not lease.is_over:
                 transport.check()
                 await asyncio.sleep(ROUND_S)
 
+    def _kept(self) -> list[_Owned]:
+        """Not those that are on their way out, however long that takes them."""
+        return [one for one in self._owned if not (one.lease.is_over or one.task.cancelling())]
+
     def _keep(self, count: int) -> None:
-        for task, _ in list(self._owned.values())[count:]:
-            if not task.cancelling():
-                task.cancel()
+        for one in self._kept()[count:]:
+            one.task.cancel()
 
     def _reap(self) -> None:
         """A fault other than the store's ends the worker, and the others take over."""
-        for partition in [partition for partition, (task, _) in self._owned.items() if task.done()]:
-            task, _ = self._owned.pop(partition)
-            log.info("%s partition %d", "gave up" if task.cancelled() else "lost", partition)
+        for one in [one for one in self._owned if one.task.done()]:
+            self._owned.remove(one)
+            log.info("%s partition %d", "gave up" if one.task.cancelled() else "lost", one.lease.partition)
             try:
-                if not task.cancelled():
-                    task.result()
+                if not one.task.cancelled():
+                    one.task.result()
             except* StoreError as errors:
                 self._trouble.report(errors.exceptions[0])
 
@@ -139,7 +157,7 @@ class Worker:
 
     async def _leave(self) -> None:
         self._keep(0)
-        await asyncio.gather(*(task for task, _ in self._owned.values()), return_exceptions=True)
+        await asyncio.gather(*(one.task for one in self._owned), return_exceptions=True)
         with suppress(StoreError):
             if self._member:
                 self._is_alone = not self._member.leave().workers

@@ -26,7 +26,7 @@ class Processor:
     def __init__(self, config: Config, store: Store, wanted_clock: Clock | None = None) -> None:
         """Without `wanted_clock`, it is the store's own."""
         self.config, self.store, self.outbox = config, store, Outbox(store.database)
-        self.engine = Engine(config, store, _claim_clock(store, wanted_clock))
+        self.engine = Engine(config, store, claim_clock(store, wanted_clock))
         self.intake = Intake(self.engine, config.mqtt.prefix, config.devices)
         self.health = Health(clock.now())
         self.store_id = fact(store.database, "id") or secrets.token_hex(5)
@@ -63,7 +63,7 @@ class Processor:
         self.outbox.add(MQTT, alert.subject, topic, msgspec.json.encode(alert))
 
 
-def _claim_clock(store: Store, wanted: Clock | None) -> Clock:
+def claim_clock(store: Store, wanted: Clock | None) -> Clock:
     """A store keeps the clock on which it got its first sample, so simulated and real data cannot mix."""
     own: Clock = "samples" if fact(store.database, "clock") == "samples" else "wall"
     if wanted not in (None, own) and store.subject_count():

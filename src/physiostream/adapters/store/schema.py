@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from physiostream.adapters.errors import UserError
 
 Row = Sequence[Any]
+URL_SCHEMES = ("postgresql://", "postgres://")
 SNAPSHOT = "BEGIN"
 """Read this, and every later read sees one moment of the store, until a commit or a rollback."""
 

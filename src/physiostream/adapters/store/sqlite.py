@@ -10,7 +10,7 @@ import filelock
 import platformdirs
 
 from physiostream.adapters.errors import UserError
-from physiostream.adapters.store.schema import MIGRATIONS, Row, StoreError, migrate, version
+from physiostream.adapters.store.schema import MIGRATIONS, URL_SCHEMES, Row, StoreError, migrate, version
 
 FILE_NAME = "physiostream.db"
 _PRAGMAS = (
@@ -81,8 +81,10 @@ class Sqlite:
             self.read("BEGIN IMMEDIATE")
 
 
-def data_folder(given: Path | None) -> Path:
-    return given or platformdirs.user_data_path("physiostream", appauthor=False)
+def data_folder(given: Path | str | None) -> Path:
+    if str(given).startswith(URL_SCHEMES):
+        raise UserError("this is for a store in a folder; a cluster runs with `worker`, and is backed up with pg_dump")
+    return Path(given) if given else platformdirs.user_data_path("physiostream", appauthor=False)
 
 
 @contextmanager

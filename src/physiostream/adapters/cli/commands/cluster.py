@@ -8,13 +8,14 @@ import typer
 from physiostream.adapters.cli.commands.run import ClockName
 from physiostream.adapters.cli.options import ConfigOption, HttpOption
 from physiostream.adapters.errors import UserError
+from physiostream.adapters.store.schema import URL_SCHEMES
 
 app = typer.Typer()
 log = logging.getLogger(__name__)
 
 
 def _url(text: str) -> str:
-    if not text.startswith(("postgresql://", "postgres://")):
+    if not text.startswith(URL_SCHEMES):
         raise UserError("a cluster's store is a URL such as postgresql://user@host:5432/physiostream")
     return text
 

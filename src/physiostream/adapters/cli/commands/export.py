@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from physiostream.adapters.cli.options import ConfigOption, DataOption, Format, FormatOption
+from physiostream.adapters.cli.options import ConfigOption, DataOption, Format, FormatOption, PlaceOption
 from physiostream.adapters.cli.output import show
 
 app = typer.Typer()
@@ -27,17 +27,18 @@ class What(StrEnum):
 
 @app.command()
 def export(
-    what: What, data: DataOption = None, subject: SubjectsOption = None, style: FormatOption = Format.table
+    what: What, data: PlaceOption = None, subject: SubjectsOption = None, style: FormatOption = Format.table
 ) -> None:
     """Print what is stored, whether or not the engine is running. Exported samples replay."""
     from contextlib import closing
 
     from physiostream.adapters.store.exports import COLUMNS, exported
+    from physiostream.adapters.store.places import place_of, visit
     from physiostream.adapters.store.reader import Reader
-    from physiostream.adapters.store.sqlite import data_folder, visit_store
+    from physiostream.adapters.store.schema import SNAPSHOT
 
-    with closing(visit_store(data_folder(data))) as database:
-        database.read("BEGIN")  # one moment of the store, however long this takes
+    with closing(visit(place_of(data))) as database:
+        database.read(SNAPSHOT)
         show(exported(Reader(database), what, subject), style, COLUMNS[what])
 
 

@@ -1,6 +1,6 @@
 """`physiostream replay`"""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,8 +13,10 @@ from physiostream.adapters.cli.options import (
     DateOrderOption,
     Format,
     FormatOption,
+    SchedulerOption,
     SubjectOption,
     TimezoneOption,
+    WorkersOption,
 )
 from physiostream.adapters.cli.output import EVENT_COLUMNS, show
 from physiostream.adapters.cli.progress import progress
@@ -30,18 +32,20 @@ def replay(
     date_order: DateOrderOption = None,
     config: ConfigOption = None,
     style: FormatOption = Format.table,
+    workers: WorkersOption = None,
+    scheduler: SchedulerOption = None,
 ) -> None:
     """Run the engine over files and print every event. Nothing is stored or sent."""
+    from physiostream.adapters.bulk.runners import replaying
     from physiostream.adapters.cli.sorted_files import SortedFiles
     from physiostream.adapters.config import load_config
-    from physiostream.monitor.events import Notice, Reject
-    from physiostream.monitor.replay import replay as run
 
     settings, faults = load_config(config), 0
 
-    def events() -> Iterator[list[Any]]:
+    def events() -> Iterator[Iterable[Any]]:
         nonlocal faults
         with (
+            replaying(settings, clock.now(), workers, scheduler, as_json=style is Format.jsonl) as run,
             progress(printing=True) as add_bar,
             SortedFiles(files, subject, timezone, date_order, add_bar("Reading")) as read,
         ):
@@ -49,10 +53,10 @@ def replay(
             rejects = read.rejects()
             while some := list(islice(rejects, 10_000)):
                 yield some
-            for outcome in run(read.samples, clock.now(), settings):
-                faults += sum(isinstance(event, Reject | Notice) for event in outcome.events)
-                report(done := done + len(outcome.stored) + outcome.duplicates, read.sample_count)
-                yield from outcome.pages()
+            for step in run(read.samples):
+                faults += step.faults
+                report(done := done + step.samples, read.sample_count)
+                yield from step.pages
 
     show(chain.from_iterable(events()), style, EVENT_COLUMNS)
     raise typer.Exit(1 if faults else 0)

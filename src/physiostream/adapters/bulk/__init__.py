@@ -1,0 +1,1 @@
+"""Bulk work, split by subject on Dask."""

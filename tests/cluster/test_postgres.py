@@ -1,0 +1,226 @@
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+from store_cases import FIRST, StoreCases, alert, paces, sample
+from support import cli, wait_until
+
+from physiostream.adapters.cluster.leases import Census, Lease, Membership
+from physiostream.adapters.cluster.moving import move
+from physiostream.adapters.cluster.partitions import divide, partition_of
+from physiostream.adapters.cluster.processor import PartitionProcessor
+from physiostream.adapters.config import Config
+from physiostream.adapters.errors import UserError
+from physiostream.adapters.live.processor import Processor
+from physiostream.adapters.store.exports import COLUMNS, exported
+from physiostream.adapters.store.outbox import Outbox
+from physiostream.adapters.store.postgres import Postgres, create_postgres, visit_postgres
+from physiostream.adapters.store.reader import Reader
+from physiostream.adapters.store.schema import SNAPSHOT, StoreError
+from physiostream.adapters.store.sqlite import own_store
+from physiostream.adapters.store.store import Store
+from physiostream.monitor.outcome import Outcome
+from physiostream.monitor.silence import COHORT
+
+
+@pytest.fixture
+def whole(url):
+    with closing(create_postgres(url)) as database:
+        divide(database, 8)
+        yield database
+
+
+@pytest.fixture
+def take(url, whole):
+    taken = []
+
+    def take(partition, worker="first"):
+        taken.append(Lease.take(url, worker, 8000, partition))
+        return taken[-1]
+
+    yield take
+    for lease in filter(None, taken):
+        lease.close()
+
+
+class TestPostgres(StoreCases):
+    @pytest.fixture
+    def database(self, url):
+        with closing(create_postgres(url)) as database:
+            yield database
+
+
+class TestPartition(StoreCases):
+    @pytest.fixture
+    def database(self, take):
+        return take(3)
+
+
+def test_python_and_sql_hash_as_published(whole):
+    assert [partition_of(text, 2**32) for text in ("", "a", "foobar")] == [0x811C9DC5, 0xE40C292C, 0xBF9CF968]
+    for name in ("", "p01", "Zoë", "x" * 64, *map(str, range(30))):
+        assert whole.read("SELECT partition_of(?)", name) == [(partition_of(name, 8),)]
+
+
+def test_a_partition_sees_its_own_rows_and_a_visitor_sees_all(whole, take):
+    stores = {subject: Store(take(partition_of(subject, 8))) for subject in ("p01", "p02")}
+    for subject, store in stores.items():
+        store.append_samples([sample(0, subject=subject)])
+        store.put_note("roster", subject, "", b"{}")
+        store.commit()
+        Outbox(whole).add("mail", subject, "topic", b"from outside")
+        whole.commit()
+    for subject, store in stores.items():
+        assert store.subjects() == [who for who, _, _ in store.notes("roster")] == [subject]
+        assert [letter.subject for letter in Outbox(store.database).due("mail", 0, 10)] == [subject]
+    assert Reader(whole).subjects() == ["p01", "p02"]
+
+
+def test_each_partition_keeps_its_own_note_about_the_cohort(whole, take):
+    stores = [PartitionProcessor(Config(), take(partition)).store for partition in (1, 2)]
+    for store, data in zip(stores, (b"one", b"two"), strict=True):
+        store.put_note("alert", COHORT, "silent", data)
+        store.commit()
+    assert [store.notes("alert") for store in stores] == [[(COHORT, "silent", data)] for data in (b"one", b"two")]
+    stores[0].put_note("alert", COHORT, "silent", None)
+    stores[0].commit()
+    assert [data for _, _, data in Reader(whole).notes("alert")] == [b"two"]
+
+
+def test_a_roster_in_one_partition_makes_strangers_in_all(whole, take):
+    Store(whole).put_note("roster", "p02", "", b'{"subject": "p02"}')
+    whole.commit()
+    processor = PartitionProcessor(Config(), take(partition_of("p01", 8)))
+    outcome = processor.transact(lambda now: processor.engine.feed([sample(0)], now))
+    assert [event.reason for event in outcome.events] == ["unknown_subject"]
+
+
+def test_an_evicted_worker_cannot_commit_and_holds_no_row(url, whole, take):
+    paused = Store(take(3))
+    paused.put_note("receipt", "p01", "", b"stale")
+    assert take(3, "second") is None
+    with closing(Membership(url, "second", 60_000)) as patient:
+        assert not patient.evict_the_silent()
+    with closing(Membership(url, "second", 200)) as member:
+        assert wait_until(member.evict_the_silent) == {"first"}
+    heir = Store(wait_until(lambda: take(3, "second")))
+    heir.put_note("receipt", "p01", "", b"fresh")
+    heir.commit()
+    for attempt in (paused.commit, lambda: paused.put_note("receipt", "p01", "", b"stale")):
+        with pytest.raises(StoreError):
+            attempt()
+    assert Reader(whole).note("receipt", "p01", "") == b"fresh"
+
+
+def test_shares_add_up_and_are_even(url, whole):
+    members = [Membership(url, f"worker-{index}", 8000) for index in range(5)]
+    assert sorted(member.share(Census.of(whole), 8) for member in members) == [1, 1, 2, 2, 2]
+    assert [len(member.leave().workers) for member in members] == [4, 3, 2, 1, 0]
+    for member in members:
+        member.close()
+
+
+def test_a_reader_that_follows_alerts_misses_none_that_commits_late(whole, take):
+    slow, quick, reader = Store(take(1)), Store(take(2)), Reader(whole)
+    slow.record_alert(alert("slow"), notified=True)
+    quick.record_alert(alert("quick"), notified=True)
+    quick.commit()
+    (seen,) = reader.alerts()
+    slow.commit()
+    assert [stored.alert.id for stored in reader.alerts(after=seen.number)] == ["slow"]
+
+
+def test_a_snapshot_stands_still(whole, take):
+    writer, reader = Store(take(1)), Reader(whole)
+    whole.read(SNAPSHOT)
+    assert reader.subjects() == []
+    writer.append_samples([sample(0)])
+    writer.commit()
+    assert reader.subjects() == []
+    whole.rollback()
+    assert reader.subjects() == ["p01"]
+
+
+def test_a_visitor_reconnects_but_never_commits_half_a_transaction(postgres, url, whole):
+    with closing(visit_postgres(url)) as idle:
+        Store(whole).put_note("kind", "p01", "first", b"")
+        postgres.crash()
+        postgres.start()
+        assert Reader(idle).subjects() == []
+    with pytest.raises(StoreError):
+        Store(whole).put_note("kind", "p01", "second", b"")
+    whole.commit()
+    assert Reader(whole).notes("kind") == []
+
+
+def test_text_that_postgresql_cannot_hold_is_no_failure_of_the_store(whole):
+    with pytest.raises(ValueError, match="NUL"):
+        Store(whole).put_note("kind", "p01", "\0", b"")
+
+
+def test_another_number_of_partitions_is_refused(whole):
+    with pytest.raises(UserError, match="has 8 partitions"):
+        divide(whole, 4)
+
+
+def test_errors_name_their_cause_and_no_password(url):
+    with pytest.raises(UserError, match="no store"):
+        visit_postgres(url)
+    with pytest.raises(StoreError, match="password authentication failed") as refused:
+        Postgres(url.replace("@", "hunter2@"))
+    with pytest.raises(UserError, match="URL") as malformed:
+        Postgres(url.replace("@", "hunter2%zz@"))
+    assert "hunter2" not in f"{refused.value} {malformed.value}"
+
+
+def everything(database):
+    return {what: list(exported(Reader(database), what)) for what in COLUMNS}
+
+
+def test_a_store_moves_whole_and_goes_on(postgres, url, tmp_path):
+    with own_store(tmp_path) as file:
+        processor = Processor(Config(), store := Store(file), "samples")
+        for offset in range(4500):  # more chunks than one page
+            store.append_samples([sample(offset, offset / 7, subject=f"p0{offset % 3}")])
+        store.append_readings(paces((0, 1.5), (1, 2.5)), FIRST, 1)
+        store.record_alert(alert("old"), notified=True)
+        store.save_checkpoint("p01", "walk", 0, 5, b"\0\xff")
+        processor.outbox.add("mail", "p01", "topic", b"waiting")
+        processor.transact(lambda now: Outcome())
+        before = everything(file)
+        with pytest.raises(UserError, match="another engine"):
+            move(tmp_path, url)
+    assert cli("move", tmp_path, url).returncode == 0
+    assert "used already" in cli("move", tmp_path, url).stderr
+    with closing(visit_postgres(url)) as moved:
+        divide(moved, 8)
+    move(url, again := postgres.new_database())
+    with closing(visit_postgres(again)) as moved:
+        divide(moved, 3)
+        assert everything(moved) == before
+    with closing(Lease.take(again, "worker", 8000, partition_of("p01", 3))) as lease:
+        processor = Processor(Config(), store := Store(lease))
+        assert processor.engine.clock == "samples"
+        assert store.checkpoint("p01", "walk", 9) == b"\0\xff"
+        assert [letter.body for letter in processor.outbox.due("mail", 0, 9)] == [b"waiting"]
+        store.append_samples([sample(0, subject="new")])
+        store.record_alert(alert("new"), notified=True)
+        store.commit()
+        assert [stored.alert.id for stored in store.alerts()] == ["old", "new"]
+
+
+@pytest.mark.parametrize(
+    ("library", "extra", "arguments"),
+    [
+        ("nats", "cluster", ["worker", "--data", "URL"]),
+        ("psycopg", "cluster", ["move", ".", "URL"]),
+        ("dask", "dask", ["replay", "examples/data/long.csv", "--workers", "2"]),
+    ],
+)
+def test_a_missing_extra_is_named(library, extra, arguments, url):
+    script = f"import sys; sys.modules[{library!r}] = None; from physiostream.adapters.cli import main; main()"
+    line = [sys.executable, "-c", script, *(url if one == "URL" else one for one in arguments)]
+    done = subprocess.run(line, capture_output=True, text=True, check=False)
+    assert done.returncode == 2
+    assert f"physiostream[{extra}]" in done.stderr
