@@ -96,10 +96,15 @@ async def get_subject(subject: Known, study: TheStudy) -> Response:
 
 @router.get("/api/subjects/{subject}/charts", responses=gives(charts.Charts))
 async def get_charts(
-    subject: Known, study: TheStudy, span: Span, points: Annotated[int, Query(ge=10, le=5000)] = 1000
+    subject: Known,
+    study: TheStudy,
+    span: Span,
+    points: Annotated[int, Query(ge=10, le=5000)] = 1000,
+    margin_minutes: Annotated[int, Query(ge=0, le=1440, description="Also give this much on either side.")] = 0,
 ) -> Response:
     """Every series as columns, each thinned to about `points` rows that keep its extremes."""
-    return answer(await study.read(lambda reader: charts.charts(reader, subject, *span, points)))
+    frame = charts.Frame(*span, points, margin_minutes * MINUTE)
+    return answer(await study.read(lambda reader: charts.charts(reader, subject, frame)))
 
 
 @router.get("/api/subjects/{subject}/{kind}", responses=gives(Page))

@@ -1,5 +1,7 @@
 """A stretch of one person's history as columns, thinned to what a chart can show."""
 
+from typing import NamedTuple
+
 import numpy as np
 from msgspec import Struct
 
@@ -15,7 +17,7 @@ _MATCH_MS = 2.5 * MINUTE
 
 
 class Horizon(Struct):
-    """How the forecasts this far ahead turned out, over all of the stretch's trusted ones."""
+    """How the forecasts this far ahead turned out: all of quality ok that were for a time in the stretch."""
 
     minutes: int
     judged: int
@@ -44,48 +46,58 @@ class Charts(Struct):
     readings: dict[str, Series]
 
 
-def charts(reader: Reader, subject: str, start: int, end: int, points: int) -> Charts:
+class Frame(NamedTuple):
+    start: int
+    end: int
+    points: int
+    margin_ms: int
+
+    def with_margin(self) -> tuple[int, int]:
+        return self.start - self.margin_ms, self.end + self.margin_ms
+
+
+def charts(reader: Reader, subject: str, frame: Frame) -> Charts:
     signals = [name for name in reader.series(subject, "samples") if SIGNALS[name].details is None]
-    readings = {
-        name: _readings(reader, subject, name, start, end, points) for name in reader.series(subject, "readings")
-    }
+    readings = {name: _readings(reader, subject, name, frame) for name in reader.series(subject, "readings")}
     return Charts(
-        {name: _samples(reader, subject, name, start, end, points) for name in signals},
+        {name: _samples(reader, subject, name, frame) for name in signals},
         {name: series for name, series in readings.items() if series},
     )
 
 
 def thinned(times: Floats, values: Floats, points: int) -> Ints:
-    """The indexes of both ends, and of the lowest and highest value in each slice of time, so that no extreme is lost.
+    """The indexes of the first value, and of the lowest, highest and last in each slice of time. No extreme is lost.
 
-    >>> thinned(np.arange(8.0), np.array([5, 9, 1, 5, 5, 2, 7, 5.0]), 4).tolist()
-    [0, 1, 2, 5, 6, 7]
+    >>> thinned(np.arange(8.0), np.array([5, 9, 5, 1, 5, 2, 7, 5.0]), 3).tolist()
+    [0, 1, 3, 7]
     """
     if len(times) <= points:
         return np.arange(len(times))
-    slices = (times - times[0]) * (points // 2) // (times[-1] - times[0] + 1)
+    slices = (times - times[0]) * (points // 3) // (times[-1] - times[0] + 1)
     firsts = np.flatnonzero(np.diff(slices, prepend=-1))
     extremes = [np.lexsort((signed, slices))[firsts] for signed in (values, -values)]  # NaN sorts last in both
-    return np.unique(np.concatenate([*extremes, [0, len(times) - 1]]))
+    return np.unique(np.concatenate([*extremes, firsts[1:] - 1, [0, len(times) - 1]]))
 
 
-def _samples(reader: Reader, subject: str, signal: str, start: int, end: int, points: int) -> Series:
+def _samples(reader: Reader, subject: str, signal: str, frame: Frame) -> Series:
+    start, end = frame.with_margin()
     found = [(one.time, one.value) for one in reader.samples(subject, signal, start, end) if one.action != "retract"]
     times, values = np.array(found, np.float64).reshape(-1, 2).T
-    kept = thinned(times, values, points)
+    kept = thinned(times, values, frame.points)
     return Series(times[kept].astype(int).tolist(), {"value": values[kept].tolist()}, len(times), SIGNALS[signal].unit)
 
 
-def _readings(reader: Reader, subject: str, name: str, start: int, end: int, points: int) -> Series | None:
+def _readings(reader: Reader, subject: str, name: str, frame: Frame) -> Series | None:
     if (latest := reader.latest(subject, name)) is None:
         return None
+    start, end = frame.with_margin()
     kind, until = latest.kind, END if is_backdated(reader, subject, name) else end
     blocks = [_as(kind, block.kind, block.rows) for block, _ in reader.readings(subject, name, start, until)]
     rows = np.concatenate([np.empty((0, kind.width)), *blocks])[::-1]
     times, latest_of_each = np.unique(rows[:, kind.time_column], return_index=True)
     rows = rows[latest_of_each[(times >= start) & (times <= end)]]
     main, meaning = kind.columns.get("value") or next(iter(kind.columns.values()))
-    kept = rows[thinned(rows[:, kind.time_column], rows[:, main], points)].round(DECIMALS)
+    kept = rows[thinned(rows[:, kind.time_column], rows[:, main], frame.points)].round(DECIMALS)
     return Series(
         kept[:, kind.time_column].astype(int).tolist(),
         {path: kept[:, index].tolist() for path, (index, _) in kind.columns.items() if path != "time"},
@@ -93,7 +105,7 @@ def _readings(reader: Reader, subject: str, name: str, start: int, end: int, poi
         meaning.unit,
         [kind.qualities[int(index)] for index in kept[:, QUALITY].tolist()],
         {path: column.options for path, (_, column) in kind.columns.items() if column.options},
-        [_judge(kind, rows, index) for index in range(len(kind.fields["points"]))] if _is_forecast(kind) else [],
+        [_judge(kind, rows, index, frame) for index in range(len(kind.fields["points"]))] if _is_forecast(kind) else [],
     )
 
 
@@ -115,13 +127,13 @@ def _is_forecast(kind: ReadingKind) -> bool:
     return kind.name.endswith("_forecast") and {"value", "points.0.low"} <= kind.columns.keys()
 
 
-def _judge(kind: ReadingKind, rows: Floats, index: int) -> Horizon:
+def _judge(kind: ReadingKind, rows: Floats, index: int, frame: Frame) -> Horizon:
     minutes, times, measured = kind.fields["points"][index]["minutes"], rows[:, 0], rows[:, kind.columns["value"][0]]
     value, low, high = (rows[:, kind.columns[f"points.{index}.{part}"][0]] for part in ("value", "low", "high"))
     targets = times + minutes * MINUTE
     nearest = ((times[1:] + times[:-1]) / 2).searchsorted(targets)
     judged = (abs(times[nearest] - targets) <= _MATCH_MS) & (times[nearest] > times) & (rows[:, QUALITY] == 0)
-    judged &= np.isfinite(value)
+    judged &= np.isfinite(value) & (targets >= frame.start) & (targets <= frame.end)
     if not judged.any():
         return Horizon(minutes, 0)
     outcome = measured[nearest]

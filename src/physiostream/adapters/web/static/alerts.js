@@ -1,5 +1,5 @@
 import { button, empty, field, h, pager, place, queryString, remember, render, select } from "./dom.js";
-import { explain, follow, get, post } from "./server.js";
+import { explain, get, post } from "./server.js";
 import { capital, localised, when } from "./words.js";
 
 const COHORT = "_cohort";
@@ -29,7 +29,8 @@ function line(entry, isNamed, standing, actions) {
   const { alert, timezone } = entry;
   const who = isNamed && h("strong", {}, alert.subject === COHORT ? "Many subjects" : alert.subject);
   const facts = [when(alert.time, timezone, "zoned"), standing].filter(Boolean).join(" · ");
-  const what = h("div.what", {}, h("div", {}, who, alertLink(entry)), h("div.age", {}, facts));
+  const text = localised(alert.message, timezone).replace(/^(Resolved|Withdrawn): /, ""); // the mark says that
+  const what = h("div.what", {}, h("div", {}, who, alertLink(entry, text)), h("div.age", {}, facts));
   return h("li", {}, severityMark(entry), what, actions && h("div.actions", {}, actions));
 }
 
@@ -65,7 +66,7 @@ export function alertsView(page) {
   const [offset, before] = [() => Number(place().get("offset")), () => place().get("before")];
   const load = () =>
     Promise.all([get("alerts/open", { offset: offset(), limit: PAGE }), get("alerts", { before: before(), limit: PAGE })]);
-  const refresh = follow(page.signal, 2000, load, show, page.fail);
+  const refresh = page.follow(2000, load, show);
   const go = (changes) => (remember(changes), refresh());
 
   function changed(reason) {

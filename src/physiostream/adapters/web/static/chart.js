@@ -1,6 +1,6 @@
 // One panel of the person view, drawn with uPlot.
 
-import { button, h, render } from "./dom.js";
+import { h, render } from "./dom.js";
 import { DAY, MINUTE, figure, plain, when } from "./words.js";
 
 const DARK = matchMedia("(prefers-color-scheme: dark)");
@@ -12,11 +12,18 @@ const MOST_DOTS = 120;
 
 const ink = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 
+/** How much a panel has to show in `range`. */
+export function pointsIn(panel, { start, end }) {
+  const counts = panel.layers.filter(Boolean).map(({ x, y }) => x.filter((time, i) => time >= start && time <= end && y[i] != null).length);
+  return counts.reduce((sum, count) => sum + count, 0);
+}
+
 export class Chart {
   constructor(zoom, signal) {
-    [this.heading, this.legend, this.area, this.blank, this.below] = ["h2", "div.legend", "div.plot", "div.blank", "div.below"].map((one) => h(one));
-    this.area.role = "img";
-    this.element = h("section.card.panel", {}, h("div.top", {}, this.heading, this.legend), this.area, this.blank, this.below);
+    [this.heading, this.moment, this.legend] = [h("h2"), h("time.age"), h("div.legend")];
+    [this.area, this.blank, this.below] = [h("div.plot", { role: "img" }), h("div.blank"), h("div.below")];
+    const top = h("div.top", {}, this.heading, this.moment);
+    this.element = h("section.card.panel", {}, top, this.legend, this.area, this.blank, this.below);
     this.zoom = zoom;
     const resizing = new ResizeObserver(() => this.area.clientWidth && this.plot?.setSize(this.size()));
     resizing.observe(this.area);
@@ -26,20 +33,14 @@ export class Chart {
 
   show(panel, context) {
     [this.panel, this.context, this.layers] = [panel, context, panel.layers.filter(Boolean)];
-    const { start, end } = context.range;
-    const count = this.layers.reduce((sum, { x, y }) => sum + x.filter((time, i) => time >= start && time <= end && y[i] != null).length, 0);
+    const count = pointsIn(panel, context.range);
     render(this.heading, panel.title, h("small", {}, ` ${panel.unit}`));
-    render(this.below, (count > 0 || panel.below?.matches?.("table")) && panel.below);
-    const isWarming = panel.doubts?.quality?.includes("warming_up");
-    render(this.blank, !count && (isWarming ? "Warming up: no estimate yet." : this.nothingHere()));
+    render(this.below, panel.below);
+    render(this.blank, !count && panel.excuse);
     this.element.classList.toggle("raised", panel.sources.includes(context.raised?.source));
     this.area.ariaLabel = `${panel.title}: ${count} points`;
     this.area.hidden = this.legend.hidden = !count;
     if (count) this.draw();
-  }
-
-  nothingHere() {
-    return ["Nothing in this stretch. ", this.context.range.span !== "All" && button("Show all", this.context.showAll, { class: "quiet" })];
   }
 
   size() {
@@ -82,7 +83,7 @@ export class Chart {
       },
       axes: [
         { ...axis, size: 26, space: 72, values: (_, times, __, ___, step) => times.map((time) => tick(time, step, zone)) },
-        { ...axis, size: 44, space: 26, values: (_, values) => values.map(figure) },
+        { ...axis, size: 50, space: 26, values: (_, values) => values.map(figure) },
       ],
       series,
       bands,
@@ -111,22 +112,29 @@ export class Chart {
       return h("span", {}, key, layer.label, h("b", {}, figure(layer.y[index])), remarks && `(${remarks})`);
     });
     const meal = this.panel.meals?.length > 0 && h("span", {}, h("i.meal"), "Meal");
-    render(this.legend, time != null && h("time", {}, when(time, zone)), entries, meal);
+    const alert = this.alerts().length > 0 && h("span", {}, h("i.meal.alarm"), "Alert");
+    render(this.legend, entries, meal, alert);
+    render(this.moment, time != null && when(time, zone));
+  }
+
+  alerts() {
+    const { changes, range } = this.context;
+    const isInView = (alert) => Date.parse(alert.time) >= range.start && Date.parse(alert.time) <= range.end;
+    const isOwn = (alert) => alert.state === "firing" && !alert.withdrawn && this.panel.sources.includes(alert.source);
+    return changes.map((change) => change.alert).filter((alert) => isOwn(alert) && isInView(alert));
   }
 
   annotate(plot) {
     const pen = new Pen(plot);
     const { panel, context } = this;
     for (const [from, to, quality] of doubtful(panel.doubts)) pen.shade(from, to, ink("faint"), plain(quality));
-    if (panel.sources.includes(context.raised?.source)) pen.shade(context.raised.since, context.raised.at, `${ink("warning")}26`);
+    if (panel.sources.includes(context.raised?.source)) {
+      pen.shade(context.raised.since, context.raised.at, `${ink("warning")}26`);
+      pen.whisker(context.raised.at, plot.scales.y.min, plot.scales.y.max, ink("warning"), "alert");
+    }
     for (const level of panel.guides ?? []) pen.level(level);
     for (const time of panel.meals ?? []) pen.pointer(time, ink("muted"), "bottom");
-    for (const { alert } of context.changes) {
-      if (alert.state !== "firing" || !panel.sources.includes(alert.source)) continue;
-      const isRaised = Date.parse(alert.time) === context.raised?.at;
-      if (isRaised) pen.whisker(context.raised.at, plot.scales.y.min, plot.scales.y.max, ink("warning"), "alert");
-      if (!alert.withdrawn) pen.pointer(Date.parse(alert.time), ink(alert.severity), "top");
-    }
+    for (const alert of this.alerts()) pen.pointer(Date.parse(alert.time), ink(alert.severity), "top");
     for (const { shape, x, low, high, colour } of this.layers) {
       if (shape === "dots" && low) x.forEach((time, i) => low[i] != null && pen.whisker(time, low[i], high[i], `${ink(colour)}70`));
     }

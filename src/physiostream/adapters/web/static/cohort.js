@@ -1,11 +1,11 @@
 import { alertLink, severityMark } from "./alerts.js";
 import { empty, h, pager, place, remember, render, select } from "./dom.js";
 import { leastComplete, newestReadings } from "./readings.js";
-import { follow, get } from "./server.js";
+import { get } from "./server.js";
 import { ago, percent, plain, title, when } from "./words.js";
 
 const PAGE = 25;
-const READINGS_SHOWN = 4;
+const READINGS_SHOWN = 3;
 const ALERTS_SHOWN = 2;
 const FILTERS = {
   all: ["Subjects", "with data or on the roster"],
@@ -22,7 +22,7 @@ export function cohortView(page) {
   const [filters, rejects, notices, table] = [h("div.filters"), h("div.tile"), h("div"), h("div")];
   const state = () => ({ only: "all", order: "attention", search: "", offset: 0, ...Object.fromEntries(place()) });
   const load = () => Promise.all([get("subjects", { ...state(), limit: PAGE }), get("alerts/open", { subject: "_cohort" })]);
-  const refresh = follow(page.signal, 2000, load, show, page.fail);
+  const refresh = page.follow(2000, load, show);
   const change = (changes) => (remember({ offset: null, ...changes }), refresh());
 
   function show([cohort, shared]) {
@@ -35,7 +35,7 @@ export function cohortView(page) {
   page.statusListeners.push((status) => render(rejects, refused(status.rejects)));
   const search = h("input", {
     type: "search",
-    placeholder: "Search by id or group",
+    placeholder: "Id or group",
     "aria-label": "Search by id or group",
     maxlength: 200,
     value: state().search,

@@ -4,6 +4,7 @@ import { empty, field, h, place, render } from "./dom.js";
 import { formsView } from "./forms.js";
 import { personView } from "./person.js";
 import { follow, get } from "./server.js";
+import { capital } from "./words.js";
 
 const [main, nav, badge, lamp, banner] = ["main", "nav", "#unanswered", "#state", "#trouble"].map((selector) =>
   document.querySelector(selector),
@@ -32,6 +33,12 @@ function showState(state) {
 function fail(error) {
   if (error.status === 401) return signIn();
   showState("away");
+}
+
+/** A view's query. What the server refuses, such as an unknown subject, is said above the view. */
+function followView(signal, problem, everyMs, load, show) {
+  const refused = (error) => (error.status && error.status !== 401 ? render(problem, `${capital(error.message)}.`) : fail(error));
+  return follow(signal, everyMs, load, (result) => (render(problem), show(result)), refused);
 }
 
 function signIn() {
@@ -69,13 +76,14 @@ async function route() {
   }
   if (signal.aborted) return;
   const [, section = "", subject] = location.hash.split("?")[0].split("/");
-  const page = { signal, session, fail, statusListeners: [] };
+  const problem = h("p.problem", { role: "alert" });
+  const page = { signal, session, statusListeners: [], follow: (...query) => followView(signal, problem, ...query) };
   nav.hidden = Boolean(session.participant);
   banner.hidden = true;
   if (!session.participant) page.refreshStatus = followStatus(page);
   const views = { alerts: alertsView, forms: formsView, subjects: subject ? personView : cohortView };
   const view = session.participant ? formsView : Object.hasOwn(views, section) ? views[section] : cohortView;
-  main.replaceChildren(view(page, subject));
+  main.replaceChildren(problem, view(page, subject));
   const current = { alerts: "#/alerts", forms: "#/forms" }[section] ?? "#/";
   for (const link of nav.children) link.ariaCurrent = link.hash === current ? "page" : null;
   document.title = `${main.querySelector("h1").textContent} · physiostream`;

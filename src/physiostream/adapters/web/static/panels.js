@@ -1,4 +1,5 @@
 // Which charts a person gets, and what each one shows. A panel is data: `chart.js` draws it.
+// One with nothing to draw is left out, unless it has an `excuse` to show.
 
 import { button, h } from "./dom.js";
 import { DAY, MINUTE, figure, percent, plain, plural, title, unit, when, whole } from "./words.js";
@@ -8,6 +9,7 @@ const FORECASTS = ["glucose", "insulin", "glp1", "cck", "pyy", "ghrelin"];
 const LABS = ["weight", "albumin", "hemoglobin", "platelets", "lymphocytes", "fat_free_mass"];
 const SHOWN_ELSEWHERE = ["height", "stride", "lab_trend"];
 const MEALS_LISTED = 6;
+const SITTING_GAP_MS = 30 * MINUTE;
 
 /** `shape` is "line", "dots", "joined" (dots on a line), "steps" or "stems". */
 function layer(label, shape, colour, series, column = "value", more = {}) {
@@ -27,8 +29,8 @@ export function panelsOf(person, data, view) {
     readings.appetite && appetite(data, meals),
     ...FORECASTS.slice(1).map((signal) => forecast(signal, data, person, view, meals)),
     readings.glucose_daily && glucoseDays(readings.glucose_daily),
-    readings.tap_stage && taps(readings.tap_stage),
-    readings.gait_variability && gait(readings.gait_variability),
+    readings.tap_stage && taps(readings.tap_stage, view),
+    readings.gait_variability && gait(readings.gait_variability, view),
     readings.nutrition_risk && nutrition(readings.nutrition_risk, person.readings.nutrition_risk),
     ...LABS.map((name) => samples[name] && simple(name, samples[name], name === "weight" ? [] : ["lab_trend"])),
   ].filter(Boolean);
@@ -45,6 +47,7 @@ function simple(name, series, related = []) {
 function pulsatile(hormone, indexName, { samples, readings }) {
   const [level, index, pulses] = [samples[hormone], readings[indexName], readings[`${hormone}_pulse`]];
   if (!level || !index) return [];
+  const excuse = index.quality && `No estimate here: ${plain(index.quality.at(-1))}.`;
   const none = { time: [], columns: { value: [] } };
   return [
     {
@@ -60,6 +63,7 @@ function pulsatile(hormone, indexName, { samples, readings }) {
       sources: [],
       layers: [layer("State and interval", "line", "blue", index, "state", band(index)), layer("Own median", "line", "grey", index, "median", { isDashed: true })],
       doubts: index,
+      excuse,
       isSmall: true,
     },
     {
@@ -69,6 +73,7 @@ function pulsatile(hormone, indexName, { samples, readings }) {
       layers: [layer("Index", "line", "violet", index)],
       limits: [0, 1],
       doubts: index,
+      excuse,
       isSmall: true,
     },
   ];
@@ -94,7 +99,7 @@ function forecast(signal, { samples, readings }, person, view, meals) {
     sources: [signal, `${signal}_forecast`],
     layers: [
       layer("Measured", isWorn ? "line" : "dots", "teal", samples[signal]),
-      layer(`Forecast ${minutes} min before, 90% interval`, "line", "blue", made, `points.${index}.value`, { ...past, isThin: true }),
+      layer(`Forecast ${minutes} min before, 90% interval`, "line", "orange", made, `points.${index}.value`, { ...past, isThin: true }),
       { label: `In ${fan.at(-1).minutes} min`, shape: "line", colour: "violet", ...ahead },
     ],
     guides: isWorn ? [70, 180] : [],
@@ -146,6 +151,7 @@ function mealResponses({ meal_gi: meals, meal_response: responses }, { zone, ran
       layer("Measured", "dots", "orange", responses),
     ],
     covers: [0],
+    excuse: rows.length > 0 && "A response needs glucose, and an expected one needs the meal's foods.",
     meals: meals.time,
     isSmall: true,
     below: rows.length > 0 && h("table.figures", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, rows)),
@@ -168,38 +174,41 @@ function glucoseDays(days) {
   };
 }
 
-/** Only the readings that passed warm-up, as those at the start of every sitting or walk have not. */
-function trusted(series, scale = 1) {
-  const kept = [...series.time.keys()].filter((index) => series.quality[index] === "ok");
+/** The readings that passed warm-up. Seen from afar, the last one of each sitting or walk stands for it. */
+function trusted(series, { range }, scale = 1) {
+  const pause = range.end - range.start > DAY ? SITTING_GAP_MS : 0;
+  const good = [...series.time.keys()].filter((index) => series.quality[index] === "ok");
+  const kept = good.filter((index, i) => !(series.time[good[i + 1]] - series.time[index] < pause));
   const pick = (values) => kept.map((index) => values[index]);
   const scaled = Object.entries(series.columns).map(([name, values]) => [name, pick(values).map((value) => value && value * scale)]);
   return { time: pick(series.time), columns: Object.fromEntries(scaled) };
 }
 
-function taps(all) {
-  const series = trusted(all);
+function taps(all, view) {
+  const series = trusted(all, view);
   const remarks = series.columns.stage.map((index) => all.options.stage[index]);
   return {
     title: "Tap stage",
     unit: "tap performance, 0 to 10",
     sources: ["tap", "tap_stage"],
     layers: [
-      layer("Stage", "joined", "teal", series, "value", { remarks }),
       layer("Each tap's score", "dots", "grey", all, "score", { isThin: true, quality: null }),
+      layer("Stage", "joined", "teal", series, "value", { remarks }),
       layer("Usual score", "steps", "blue", series, "baseline", { isDashed: true }),
     ],
     limits: [0, 10],
   };
 }
 
-function gait(all) {
-  const series = trusted(all, 100);
+function gait(all, view) {
+  const series = trusted(all, view, 100);
   return {
     title: "Gait variability",
     unit: "% of stride time",
     sources: ["stride", "gait_variability"],
-    layers: [layer("Variability", "dots", "teal", series, "value", { isThin: true }), layer("Usual", "steps", "blue", series, "baseline", { isDashed: true })],
+    layers: [layer("Variability", "joined", "teal", series), layer("Usual", "steps", "blue", series, "baseline", { isDashed: true })],
     covers: [0],
+    excuse: all.time.length > 0 && "Warming up: no walk here has enough strides yet.",
   };
 }
 

@@ -1,33 +1,33 @@
 import { openAlerts, pastAlerts } from "./alerts.js";
-import { Chart } from "./chart.js";
-import { button, empty, h, place, remember, render } from "./dom.js";
+import { Chart, pointsIn } from "./chart.js";
+import { button, h, place, remember, render } from "./dom.js";
 import { panelsOf } from "./panels.js";
 import { newestReadings } from "./readings.js";
-import { download, explain, follow, get } from "./server.js";
+import { download, explain, get } from "./server.js";
 import { DAY, HOUR, MINUTE, ago, knownZone, percent, title, when } from "./words.js";
 
 const SPANS = { "6 h": 6 * HOUR, "24 h": DAY, "3 d": 3 * DAY, "7 d": 7 * DAY, "30 d": 30 * DAY, All: Infinity };
 const SHORTEST_MS = 10_000;
-const RECENT_ALERTS = 8;
+const MARGIN_MINUTES = 120; // lines run to the edge, and forecasts are made before it
+const RECENT_ALERTS = 6;
 const ALERTS_MARKED = 300;
 
 export function personView(page, subject) {
-  const parts = ["p.muted", "div.tools", "p.problem", "div", "div.card.readings.large", "div.range", "div.stack", "div.stack"];
-  const [facts, tools, problem, alerts, newest, controls, panels, history] = parts.map((selector) => h(selector));
+  const [facts, tools, problem] = [h("p.muted"), h("div.tools"), h("p.problem", { role: "alert" })];
+  const [standing, controls, panels] = [h("div.standing"), h("div.range"), h("div.stack")];
+  const [absent, history] = [h("p.absent"), h("div.stack")];
   const charts = new Map();
   let isFirst = true;
 
   async function load() {
     const person = await get(`subjects/${subject}`);
     const range = rangeOf(person);
-    const margin = (range.end - range.start) / 50 + HOUR; // lines run to the edge, and forecasts are made before it
-    const query = { start: stamp(range.start - margin), end: stamp(range.end + margin), points: points() };
+    const query = { start: stamp(range.start), end: stamp(range.end), points: points(), margin_minutes: MARGIN_MINUTES };
     const [data, changes] = await Promise.all([get(`subjects/${subject}/charts`, query), get("alerts", { subject, limit: ALERTS_MARKED })]);
     return { person, range, data, changes };
   }
 
-  const missing = () => render(panels, empty("No such subject", "They appear here with their first sample."));
-  const refresh = follow(page.signal, 1000, load, show, (error) => ([404, 422].includes(error.status) ? missing() : page.fail(error)));
+  const refresh = page.follow(1000, load, show);
   const go = (changes) => (remember({ start: null, end: null, span: null, ...changes }), refresh());
   const zoom = (start, end) => go({ start: Math.round(start), end: Math.round(Math.max(end, start + SHORTEST_MS)) });
 
@@ -41,14 +41,18 @@ export function personView(page, subject) {
     const zone = knownZone(person.timezone);
     render(facts, describe(person, zone));
     render(tools, h("a.button", { href: `#/forms?subject=${subject}`, "data-key": "forms" }, "Forms"), exports(subject, changed));
-    render(alerts, person.alerts.length > 0 && openAlerts(person.alerts, false, changed));
-    render(newest, newestReadings(person));
+    const [newest, calm] = [newestReadings(person), h("p.card.calm", {}, "No open alerts")];
+    const alerts = person.alerts.length ? openAlerts(person.alerts, false, changed) : calm;
+    render(standing, newest.length > 0 && h("div.card.readings.large", {}, newest), alerts);
     render(controls, person.last_seen && rangeControls(range, zone, go, zoom));
     render(history, changes.length > 0 && [h("h2", {}, "Recent alerts"), pastAlerts(changes.slice(0, RECENT_ALERTS), false)]);
     const choose = (horizon) => (remember({ horizon }), refresh());
     const wanted = panelsOf(person, data, { horizon: Number(place().get("horizon") ?? 30), choose, zone, range });
-    draw(wanted, { zone, range, changes, now: Date.parse(person.now), showAll: () => go({ span: "All" }) });
-    if (!wanted.length) render(panels, empty("Nothing to chart yet", "Charts appear with this person's first measurement."));
+    const blank = wanted.filter((panel) => !pointsIn(panel, range) && !panel.excuse);
+    draw(wanted.filter((panel) => !blank.includes(panel)), { zone, range, changes });
+    const all = range.span !== "All" && button("Show all", () => go({ span: "All" }), { class: "quiet" });
+    const names = blank.map((panel) => panel.title).join(", ");
+    render(absent, wanted.length ? names && [`Nothing in this stretch: ${names}. `, all] : "Charts appear with this person's first measurement.");
   }
 
   function draw(wanted, context) {
@@ -65,7 +69,7 @@ export function personView(page, subject) {
   }
 
   const heading = h("div.heading", {}, h("div", {}, h("h1", {}, subject), facts), tools);
-  return h("div.stack", {}, heading, problem, alerts, newest, controls, panels, history);
+  return h("div.stack", {}, heading, problem, standing, controls, panels, absent, history);
 }
 
 const stamp = (time) => new Date(Math.max(time, 0)).toISOString();

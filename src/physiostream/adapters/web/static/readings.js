@@ -33,7 +33,7 @@ export function newestReadings(person) {
         {},
         h("span.name", {}, title(one.name)),
         h("span.value", {}, value || "–", value && value !== "–" && remark && h("small", {}, ` ${remark}`)),
-        h("span.age", {}, ago(one.time, person.now), one.quality !== "ok" && h("span.quality", {}, plain(one.quality))),
+        h("span.age", {}, ago(one.until ?? one.time, person.now), one.quality !== "ok" && h("span.quality", {}, plain(one.quality))),
       );
     });
 }

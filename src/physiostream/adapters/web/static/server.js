@@ -1,8 +1,8 @@
 import { place, queryString } from "./dom.js";
 
 const PATIENCE_MS = 45_000;
-const REST = 20; // a view rests this many times as long as its query took, so that it cannot load the server
-const LONGEST_REST_MS = 15_000;
+const REST = 15; // a view rests this many times as long as its query took, so that it cannot load the server
+const LONGEST_REST_MS = 10_000;
 
 export class Refusal extends Error {
   constructor(status, body) {
