@@ -7,7 +7,7 @@ import socket
 import sys
 import threading
 
-_NICENESS = 10
+_NICENESS = 5
 _DOZE_S = 20
 """Loading the server takes a second of CPU. Unless somebody asks sooner, that waits until the engine has settled."""
 

@@ -17,7 +17,7 @@ Value = TypeVar("Value")
 
 _ANSWER_TIMEOUT_S = 30
 _READS_AT_ONCE, _ASKS_AT_ONCE = 4, 8
-_REST = 15
+_REST = 30
 """A remembered value stands for this many times the CPU time that it took, however many browsers ask."""
 
 

@@ -22,7 +22,11 @@ export function severityMark({ alert, phase = "firing" }) {
 export function alertLink({ alert, timezone, number }, text = localised(alert.message, timezone)) {
   const [since, at] = [alert.since, alert.time].map(Date.parse);
   const own = `#/subjects/${alert.subject}${queryString({ source: alert.source, since, at })}`;
-  return h("a.alert", { href: alert.subject === COHORT ? "#/?only=quiet" : own, "data-key": number ?? alert.episode }, text);
+  return h(
+    "a.alert",
+    { href: alert.subject === COHORT ? "#/?only=quiet" : own, "data-key": number ?? alert.episode },
+    text,
+  );
 }
 
 function line(entry, isNamed, standing, actions) {
@@ -41,7 +45,11 @@ export function openAlerts(alerts, isNamed, changed) {
     const act = (label, action, body) =>
       button(
         label,
-        () => post(`alerts/${episode}/${action}`, body()).then(() => changed(), (error) => changed(`Not done: ${explain(error)}.`)),
+        () =>
+          post(`alerts/${episode}/${action}`, body()).then(
+            () => changed(),
+            (error) => changed(`Not done: ${explain(error)}.`),
+          ),
         { "data-key": `${action} ${episode}`, "aria-label": `${label}: ${subject}, ${summary}` },
       );
     const snooze = `Snooze ${SNOOZES.find(([minutes]) => minutes === snoozeMinutes)[1]}`;
@@ -52,20 +60,32 @@ export function openAlerts(alerts, isNamed, changed) {
     const answer = open.snoozed_until
       ? `Snoozed until ${when(open.snoozed_until, open.timezone, "zoned")}`
       : open.phase === "acknowledged" && "Acknowledged";
-    return line(open, isNamed, [answer, withdrawn && "later data does not support it"].filter(Boolean).join(" · "), actions);
+    return line(
+      open,
+      isNamed,
+      [answer, withdrawn && "later data does not support it"].filter(Boolean).join(" · "),
+      actions,
+    );
   });
   return h("ul.card.alerts", {}, lines);
 }
 
 export function pastAlerts(changes, isNamed) {
-  return h("ul.card.alerts", {}, changes.map((change) => line(change, isNamed, !change.notified && "nobody was notified")));
+  return h(
+    "ul.card.alerts",
+    {},
+    changes.map((change) => line(change, isNamed, !change.notified && "nobody was notified")),
+  );
 }
 
 export function alertsView(page) {
   const [open, past, problem] = [h("div"), h("div"), h("p.problem", { role: "alert" })];
   const [offset, before] = [() => Number(place().get("offset")), () => place().get("before")];
   const load = () =>
-    Promise.all([get("alerts/open", { offset: offset(), limit: PAGE }), get("alerts", { before: before(), limit: PAGE })]);
+    Promise.all([
+      get("alerts/open", { offset: offset(), limit: PAGE }),
+      get("alerts", { before: before(), limit: PAGE }),
+    ]);
   const refresh = page.follow(2000, load, show);
   const go = (changes) => (remember(changes), refresh());
 
@@ -77,15 +97,25 @@ export function alertsView(page) {
 
   function show([inbox, changes]) {
     const pages = pager(offset(), PAGE, inbox.matching, (offset) => go({ offset }));
-    render(open, inbox.matching ? openAlerts(inbox.alerts, true, changed) : empty("No open alerts", "New ones appear here."), pages);
+    render(
+      open,
+      inbox.matching ? openAlerts(inbox.alerts, true, changed) : empty("No open alerts", "New ones appear here."),
+      pages,
+    );
     const older = [
       before() && button("Newest", () => go({ before: null })),
       changes.length === PAGE && button("Older", () => go({ before: changes.at(-1).number })),
     ];
-    render(past, changes.length ? pastAlerts(changes, true) : h("p.muted", {}, "Nothing here."), h("div.pager", {}, older));
+    render(
+      past,
+      changes.length ? pastAlerts(changes, true) : h("p.muted", {}, "Nothing here."),
+      h("div.pager", {}, older),
+    );
   }
 
-  const length = select(SNOOZES, snoozeMinutes, { onchange: () => ((snoozeMinutes = Number(length.value)), refresh()) });
+  const length = select(SNOOZES, snoozeMinutes, {
+    onchange: () => ((snoozeMinutes = Number(length.value)), refresh()),
+  });
   const heading = h("div.heading", {}, h("h1", {}, "Alerts"), h("div.tools", {}, field("Snooze for", length)));
   return h("div.stack", {}, heading, problem, open, h("h2", {}, "History"), past);
 }

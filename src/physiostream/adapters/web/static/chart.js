@@ -1,20 +1,21 @@
 // One panel of the person view, drawn with uPlot.
 
 import { h, render } from "./dom.js";
+import { DARK, FONT, Pen, ink } from "./pen.js";
 import { DAY, MINUTE, figure, plain, when } from "./words.js";
 
-const DARK = matchMedia("(prefers-color-scheme: dark)");
-const FONT = "11px system-ui, sans-serif";
 const NULL_EXPAND = 2; // uPlot.join: a gap in one layer also covers the other layers' times inside it
 const GAP = 5; // times the usual interval
 const REACH_PX = 24;
 const MOST_DOTS = 120;
 
-const ink = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
+let drawing = Promise.resolve();
 
 /** How much a panel has to show in `range`. */
 export function pointsIn(panel, { start, end }) {
-  const counts = panel.layers.filter(Boolean).map(({ x, y }) => x.filter((time, i) => time >= start && time <= end && y[i] != null).length);
+  const counts = panel.layers
+    .filter(Boolean)
+    .map(({ x, y }) => x.filter((time, i) => time >= start && time <= end && y[i] != null).length);
   return counts.reduce((sum, count) => sum + count, 0);
 }
 
@@ -25,13 +26,39 @@ export class Chart {
     const top = h("div.top", {}, this.heading, this.moment);
     this.element = h("section.card.panel", {}, top, this.legend, this.area, this.blank, this.below);
     this.zoom = zoom;
-    const resizing = new ResizeObserver(() => this.area.clientWidth && this.plot?.setSize(this.size()));
+    const resizing = new ResizeObserver(([{ contentRect }]) => {
+      this.width = contentRect.width;
+      this.redraw();
+    });
+    const scrolling = new IntersectionObserver((entries) => {
+      this.isInView = entries.at(-1).isIntersecting;
+      if (this.isBehind) this.redraw();
+    });
     resizing.observe(this.area);
-    DARK.addEventListener("change", () => this.show(this.panel, this.context), { signal });
-    signal.addEventListener("abort", () => (resizing.disconnect(), this.plot?.destroy()));
+    scrolling.observe(this.area);
+    DARK.addEventListener("change", () => this.redraw(), { signal });
+    signal.addEventListener("abort", () => {
+      for (const observer of [resizing, scrolling]) observer.disconnect();
+      this.width = 0;
+      this.plot?.destroy();
+    });
+  }
+
+  /** Charts take turns, so that the first is on screen while the others are drawn. */
+  redraw() {
+    if (this.isQueued) return;
+    this.isQueued = true;
+    drawing = drawing
+      .then(async () => {
+        this.isQueued = this.isBehind = false;
+        if (this.width) this.draw();
+        await new Promise((resolve) => setTimeout(resolve));
+      })
+      .catch(reportError);
   }
 
   show(panel, context) {
+    const isUpdate = this.plot && context.address === this.context.address;
     [this.panel, this.context, this.layers] = [panel, context, panel.layers.filter(Boolean)];
     const count = pointsIn(panel, context.range);
     render(this.heading, panel.title, h("small", {}, ` ${panel.unit}`));
@@ -40,22 +67,32 @@ export class Chart {
     this.element.classList.toggle("raised", panel.sources.includes(context.raised?.source));
     this.area.ariaLabel = `${panel.title}: ${count} points`;
     this.area.hidden = this.legend.hidden = !count;
-    if (count) this.draw();
+    this.area.style.height = `${this.size().height}px`;
+    this.describe();
+    this.isBehind = true;
+    if (this.isInView || !isUpdate) this.redraw(); // out of sight, new data can wait
   }
 
   size() {
-    return { width: this.area.clientWidth, height: this.panel.isSmall ? 140 : 210 };
+    return { width: this.width, height: this.panel.isSmall ? 140 : 210 };
   }
 
   draw() {
     const { range, zone } = this.context;
     const tables = this.layers.map((layer) => table(layer, range));
-    const data = uPlot.join(tables, tables.map((one) => one.map(() => NULL_EXPAND)));
-    const make = JSON.stringify([zone, DARK.matches, this.layers.map((layer) => [layer.shape, layer.colour])]);
-    if (make === this.make) return this.plot.setData(data), this.describe();
+    const data = uPlot.join(
+      tables,
+      tables.map((one) => one.map(() => NULL_EXPAND)),
+    );
+    const make = JSON.stringify([
+      zone,
+      DARK.matches,
+      this.width,
+      this.layers.map((layer) => [layer.shape, layer.colour]),
+    ]);
+    if (make === this.make) return this.plot.setData(data);
     this.plot?.destroy();
     [this.make, this.plot] = [make, new uPlot(this.options(), data, this.area)];
-    this.describe();
   }
 
   options() {
@@ -67,7 +104,8 @@ export class Chart {
       series.push(style(layer, () => this.layers[index].x.length <= MOST_DOTS));
       if (!layer.low) continue;
       const edge = { width: 0, points: { show: false }, ...(layer.shape === "dots" && { paths: () => null }) };
-      if (layer.shape !== "dots") bands.push({ series: [series.length + 1, series.length], fill: `${ink(layer.colour)}2b` });
+      if (layer.shape !== "dots")
+        bands.push({ series: [series.length + 1, series.length], fill: `${ink(layer.colour)}2b` });
       series.push(edge, edge);
     }
     return {
@@ -76,18 +114,35 @@ export class Chart {
       tzDate: (time) => uPlot.tzDate(new Date(time), zone),
       padding: [10, 12, 0, 0],
       legend: { show: false },
-      cursor: { y: false, points: { show: false }, drag: { setScale: false, dist: 6 }, sync: { key: "person", filters: { pub: (type) => type !== "mousedown" && type !== "mouseup" } } },
+      cursor: {
+        y: false,
+        points: { show: false },
+        drag: { setScale: false, dist: 6 },
+        sync: { key: "person", filters: { pub: (type) => type !== "mousedown" && type !== "mouseup" } },
+      },
       scales: {
         x: { range: () => [this.context.range.start, this.context.range.end] },
-        y: { range: (_, low, high) => this.panel.limits ?? heights(low, high, [...(this.panel.covers ?? []), ...(this.panel.guides ?? [])]) },
+        y: {
+          range: (_, low, high) =>
+            this.panel.limits ?? heights(low, high, [...(this.panel.covers ?? []), ...(this.panel.guides ?? [])]),
+        },
       },
       axes: [
-        { ...axis, size: 26, space: 72, values: (_, times, __, ___, step) => times.map((time) => tick(time, step, zone)) },
+        {
+          ...axis,
+          size: 26,
+          space: 72,
+          values: (_, times, __, ___, step) => times.map((time) => tick(time, step, zone)),
+        },
         { ...axis, size: 50, space: 26, values: (_, values) => values.map(figure) },
       ],
       series,
       bands,
-      hooks: { drawAxes: [(plot) => this.annotate(plot)], setCursor: [() => this.describe()], setSelect: [(plot) => this.select(plot)] },
+      hooks: {
+        drawAxes: [(plot) => this.annotate(plot)],
+        setCursor: [() => this.describe()],
+        setSelect: [(plot) => this.select(plot)],
+      },
     };
   }
 
@@ -102,15 +157,22 @@ export class Chart {
     const { range, zone } = this.context;
     const left = this.plot?.cursor.left;
     const time = left >= 0 ? this.plot.posToVal(left, "x") : null;
-    const reach = (REACH_PX * (range.end - range.start)) / this.area.clientWidth;
-    const entries = this.layers.filter((layer) => layer.label).map((layer) => {
-      const index = time == null ? layer.x.findLastIndex((at) => at <= range.end && at >= range.start) : nearest(layer.x, time, reach);
-      const interval = layer.low?.[index] != null && `${figure(layer.low[index])}–${figure(layer.high[index])}`;
-      const quality = layer.quality?.[index];
-      const remarks = [interval, layer.remarks?.[index], quality && quality !== "ok" && plain(quality)].filter(Boolean).join(", ");
-      const key = h("i", { class: `${layer.colour} ${layer.isDashed ? "dashed" : layer.shape}` });
-      return h("span", {}, key, layer.label, h("b", {}, figure(layer.y[index])), remarks && `(${remarks})`);
-    });
+    const reach = (REACH_PX * (range.end - range.start)) / this.width;
+    const entries = this.layers
+      .filter((layer) => layer.label)
+      .map((layer) => {
+        const index =
+          time == null
+            ? layer.x.findLastIndex((at) => at <= range.end && at >= range.start)
+            : nearest(layer.x, time, reach);
+        const interval = layer.low?.[index] != null && `${figure(layer.low[index])}–${figure(layer.high[index])}`;
+        const quality = layer.quality?.[index];
+        const remarks = [interval, layer.remarks?.[index], quality && quality !== "ok" && plain(quality)]
+          .filter(Boolean)
+          .join(", ");
+        const key = h("i", { class: `${layer.colour} ${layer.isDashed ? "dashed" : layer.shape}` });
+        return h("span", {}, key, layer.label, h("b", {}, figure(layer.y[index])), remarks && `(${remarks})`);
+      });
     const meal = this.panel.meals?.length > 0 && h("span", {}, h("i.meal"), "Meal");
     const alert = this.alerts().length > 0 && h("span", {}, h("i.meal.alarm"), "Alert");
     render(this.legend, entries, meal, alert);
@@ -136,7 +198,8 @@ export class Chart {
     for (const time of panel.meals ?? []) pen.pointer(time, ink("muted"), "bottom");
     for (const alert of this.alerts()) pen.pointer(Date.parse(alert.time), ink(alert.severity), "top");
     for (const { shape, x, low, high, colour } of this.layers) {
-      if (shape === "dots" && low) x.forEach((time, i) => low[i] != null && pen.whisker(time, low[i], high[i], `${ink(colour)}70`));
+      if (shape === "dots" && low)
+        x.forEach((time, i) => low[i] != null && pen.whisker(time, low[i], high[i], `${ink(colour)}70`));
     }
     plot.ctx.restore();
   }
@@ -145,21 +208,33 @@ export class Chart {
 function style({ shape, colour, isDashed, isThin, isWhole }, isSparse) {
   const stroke = ink(colour);
   const hasDots = { dots: () => true, joined: isSparse, steps: () => !isDashed && isSparse() }[shape];
-  const paths = { dots: () => null, steps: uPlot.paths.stepped({ align: 1 }), stems: uPlot.paths.bars({ size: [1, 2, 2] }) }[shape];
+  const paths = {
+    dots: () => null,
+    steps: uPlot.paths.stepped({ align: 1 }),
+    stems: uPlot.paths.bars({ size: [1, 2, 2] }),
+  }[shape];
   return {
     stroke,
     width: shape === "stems" ? 0 : isThin ? 1 : 1.6,
     ...(paths && { paths }),
-    ...(shape === "stems" && { fill: stroke }),
+    ...(shape === "stems" && { fill: `${stroke}a0` }),
     ...(isDashed && { dash: [4 * devicePixelRatio, 3 * devicePixelRatio] }),
-    points: { size: isThin ? 3 : 6, width: 0, fill: stroke, show: hasDots ?? false, filter: hasDots || shape === "stems" || isWhole ? null : loners },
+    points: {
+      size: isThin ? 3 : 6,
+      width: 0,
+      fill: stroke,
+      show: hasDots ?? false,
+      filter: hasDots || shape === "stems" || isWhole ? null : loners,
+    },
   };
 }
 
 /** The points that no line reaches, which would otherwise not be seen. */
 function loners(plot, index) {
   const known = [...plot.data[index].entries()].filter(([, value]) => value !== undefined);
-  return known.filter(([, value], i) => value != null && known[i - 1]?.[1] == null && known[i + 1]?.[1] == null).map(([at]) => at);
+  return known
+    .filter(([, value], i) => value != null && known[i - 1]?.[1] == null && known[i + 1]?.[1] == null)
+    .map(([at]) => at);
 }
 
 /** A layer's columns, with a null wherever its line should break. */
@@ -168,7 +243,10 @@ function table({ x, y, low, high, shape, isWhole }, range) {
   const steps = x.slice(1).map((time, i) => time - x[i]);
   const usual = steps.toSorted((one, other) => one - other)[steps.length >> 1];
   const longest = shape === "line" && !isWhole ? Math.max(GAP * usual, (range.end - range.start) / 150) : Infinity;
-  const rows = x.flatMap((time, i) => [[time, ...columns.map((column) => column[i])], ...(steps[i] > longest ? [[time + 1]] : [])]);
+  const rows = x.flatMap((time, i) => [
+    [time, ...columns.map((column) => column[i])],
+    ...(steps[i] > longest ? [[time + 1]] : []),
+  ]);
   return [x, ...columns].map((_, column) => rows.map((row) => row[column] ?? null));
 }
 
@@ -188,7 +266,9 @@ function tick(time, step, zone) {
 
 function nearest(times, time, reach) {
   const after = times.findIndex((at) => at >= time);
-  const candidates = (after < 0 ? [times.length - 1] : [after - 1, after]).filter((index) => Math.abs(times[index] - time) <= reach);
+  const candidates = (after < 0 ? [times.length - 1] : [after - 1, after]).filter(
+    (index) => Math.abs(times[index] - time) <= reach,
+  );
   return candidates.sort((one, other) => Math.abs(times[one] - time) - Math.abs(times[other] - time))[0];
 }
 
@@ -201,47 +281,4 @@ function doubtful(series) {
     else runs.push([series.time[i], series.time[i], quality]);
   });
   return runs;
-}
-
-/** Draws inside the plot's frame, by time and value. The caller restores the canvas. */
-class Pen {
-  constructor(plot) {
-    Object.assign(this, plot.bbox, { ctx: plot.ctx, px: devicePixelRatio });
-    [this.x, this.y] = ["x", "y"].map((scale) => (value) => plot.valToPos(value, scale, true));
-    this.ctx.save();
-    this.ctx.beginPath();
-    this.ctx.rect(this.left, 0, this.width, this.top + this.height);
-    this.ctx.clip();
-    Object.assign(this.ctx, { font: FONT.replace("11", 11 * this.px), textAlign: "left", textBaseline: "top", lineWidth: this.px });
-  }
-
-  shade(from, to, colour, label = "") {
-    const left = Math.max(this.x(from), this.left);
-    this.ctx.fillStyle = colour;
-    this.ctx.fillRect(left, this.top, this.x(to) - left, this.height);
-    if (this.x(to) - left > this.ctx.measureText(label).width + 8 * this.px) this.label(left, label, ink("muted"));
-  }
-
-  label(left, text, colour) {
-    this.ctx.fillStyle = colour;
-    this.ctx.fillText(text, left + 5 * this.px, this.top + 4 * this.px);
-  }
-
-  level(value) {
-    this.ctx.fillStyle = ink("guide");
-    this.ctx.fillRect(this.left, Math.round(this.y(value)), this.width, this.px);
-  }
-
-  whisker(time, low, high, colour, label = "") {
-    this.ctx.fillStyle = colour;
-    this.ctx.fillRect(this.x(time) - this.px, this.y(high), 2 * this.px, this.y(low) - this.y(high));
-    this.label(this.x(time), label, colour);
-  }
-
-  pointer(time, colour, side) {
-    const [x, size] = [this.x(time), 4 * this.px];
-    const [base, tip] = side === "top" ? [this.top - 2 * size, this.top] : [this.top + this.height, this.top + this.height - 2 * size];
-    this.ctx.fillStyle = colour;
-    this.ctx.fill(new Path2D(`M${x - size} ${base}H${x + size}L${x} ${tip}Z`));
-  }
 }

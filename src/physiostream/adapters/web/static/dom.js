@@ -64,7 +64,11 @@ export function pager(offset, size, total, go) {
   return h(
     "div.pager",
     {},
-    h("span.muted", {}, `${count(Math.min(offset + 1, total))}–${count(Math.min(offset + size, total))} of ${count(total)}`),
+    h(
+      "span.muted",
+      {},
+      `${count(Math.min(offset + 1, total))}–${count(Math.min(offset + size, total))} of ${count(total)}`,
+    ),
     button("Previous", () => go(Math.max(offset - size, 0)), { disabled: !offset }),
     button("Next", () => go(offset + size), { disabled: offset + size >= total }),
   );

@@ -13,7 +13,10 @@ const STATES = {
   ok: ["Live"],
   starting: ["Starting", "The engine is starting. Its first run compiles the estimators, which can take a minute."],
   stalled: ["Stalled", "The engine has stopped storing samples, so this may be out of date. See its log."],
-  no_broker: ["No broker", "The engine has lost its broker and is reconnecting. No samples arrive from devices meanwhile."],
+  no_broker: [
+    "No broker",
+    "The engine has lost its broker and is reconnecting. No samples arrive from devices meanwhile.",
+  ],
   away: ["Disconnected", "The server cannot be reached, so this may be out of date. The page keeps trying."],
 };
 const STATUS_EVERY_MS = 2000;
@@ -37,7 +40,8 @@ function fail(error) {
 
 /** A view's query. What the server refuses, such as an unknown subject, is said above the view. */
 function followView(signal, problem, everyMs, load, show) {
-  const refused = (error) => (error.status && error.status !== 401 ? render(problem, `${capital(error.message)}.`) : fail(error));
+  const refused = (error) =>
+    error.status && error.status !== 401 ? render(problem, `${capital(error.message)}.`) : fail(error);
   return follow(signal, everyMs, load, (result) => (render(problem), show(result)), refused);
 }
 
@@ -46,7 +50,10 @@ function signIn() {
   const wasWrong = sessionStorage.getItem("token");
   sessionStorage.removeItem("token");
   [session, nav.hidden, banner.hidden, lamp.textContent] = [null, true, true, ""];
-  if (place().has("key")) return main.replaceChildren(empty("This link does not work", "It may have expired. Ask the study team for a new one."));
+  if (place().has("key"))
+    return main.replaceChildren(
+      empty("This link does not work", "It may have expired. Ask the study team for a new one."),
+    );
   const token = h("input", { type: "password", required: true, pattern: "[ -~]+", autocomplete: "current-password" });
   const onsubmit = (event) => {
     event.preventDefault();
@@ -55,7 +62,14 @@ function signIn() {
   };
   const problem = wasWrong && h("p.problem", { role: "alert" }, "That is not this server's token.");
   main.replaceChildren(
-    h("form.card.narrow.stack", { onsubmit }, h("h1", {}, "Sign in"), field("Token", token), problem, h("button.primary", {}, "Sign in")),
+    h(
+      "form.card.narrow.stack",
+      { onsubmit },
+      h("h1", {}, "Sign in"),
+      field("Token", token),
+      problem,
+      h("button.primary", {}, "Sign in"),
+    ),
   );
   token.focus();
 }

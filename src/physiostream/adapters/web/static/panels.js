@@ -13,7 +13,9 @@ const SITTING_GAP_MS = 30 * MINUTE;
 
 /** `shape` is "line", "dots", "joined" (dots on a line), "steps" or "stems". */
 function layer(label, shape, colour, series, column = "value", more = {}) {
-  return series && { label, shape, colour, x: series.time, y: series.columns[column], quality: series.quality, ...more };
+  return (
+    series && { label, shape, colour, x: series.time, y: series.columns[column], quality: series.quality, ...more }
+  );
 }
 
 const band = (series, prefix = "") => ({ low: series.columns[`${prefix}low`], high: series.columns[`${prefix}high`] });
@@ -35,7 +37,9 @@ export function panelsOf(person, data, view) {
     ...LABS.map((name) => samples[name] && simple(name, samples[name], name === "weight" ? [] : ["lab_trend"])),
   ].filter(Boolean);
   const covered = new Set([...SHOWN_ELSEWHERE, ...known.flatMap((panel) => panel.sources)]);
-  const others = Object.entries({ ...samples, ...readings }).filter(([name, series]) => !covered.has(name) && series.columns.value);
+  const others = Object.entries({ ...samples, ...readings }).filter(
+    ([name, series]) => !covered.has(name) && series.columns.value,
+  );
   return [...known, ...others.map(([name, series]) => simple(name, series))];
 }
 
@@ -54,14 +58,17 @@ function pulsatile(hormone, indexName, { samples, readings }) {
       title: title(hormone),
       unit: unit(level.unit),
       sources: [hormone, `${hormone}_pulse`],
-      layers: [layer("Measured", "line", "teal", level), layer("Pulse size", "stems", "orange", pulses ?? none)],
+      layers: [layer("Pulse size", "stems", "orange", pulses ?? none), layer("Measured", "line", "teal", level)],
       covers: [0],
     },
     {
       title: `${title(hormone)} drive`,
       unit: "hidden state",
       sources: [],
-      layers: [layer("State and interval", "line", "blue", index, "state", band(index)), layer("Own median", "line", "grey", index, "median", { isDashed: true })],
+      layers: [
+        layer("State and interval", "line", "blue", index, "state", band(index)),
+        layer("Own median", "line", "grey", index, "median", { isDashed: true }),
+      ],
       doubts: index,
       excuse,
       isSmall: true,
@@ -83,13 +90,23 @@ function pulsatile(hormone, indexName, { samples, readings }) {
 function forecast(signal, { samples, readings }, person, view, meals) {
   const [made, newest] = [readings[`${signal}_forecast`], person.readings[`${signal}_forecast`]];
   if (!samples[signal] || !made || !newest) return null;
-  const index = Math.max(made.horizons.findIndex((one) => one.minutes === view.horizon), 0);
+  const index = Math.max(
+    made.horizons.findIndex((one) => one.minutes === view.horizon),
+    0,
+  );
   const { minutes } = made.horizons[index];
   const isWorn = signal === "glucose";
   const past = { ...band(made, `points.${index}.`), x: made.time.map((time) => time + minutes * MINUTE) };
   const fan = [{ minutes: 0, value: newest.value, low: newest.value, high: newest.value }, ...newest.points];
   const [x, y, low, high] = ["minutes", "value", "low", "high"].map((key) => fan.map((point) => point[key]));
-  const ahead = { x: x.map((later) => Date.parse(newest.time) + later * MINUTE), y, low, high, isDashed: true, isWhole: true };
+  const ahead = {
+    x: x.map((later) => Date.parse(newest.time) + later * MINUTE),
+    y,
+    low,
+    high,
+    isDashed: true,
+    isWhole: true,
+  };
   const choices = made.horizons.map((one) =>
     button(`${one.minutes} min`, () => view.choose(one.minutes), { "aria-pressed": String(one.minutes === minutes) }),
   );
@@ -99,14 +116,22 @@ function forecast(signal, { samples, readings }, person, view, meals) {
     sources: [signal, `${signal}_forecast`],
     layers: [
       layer("Measured", isWorn ? "line" : "dots", "teal", samples[signal]),
-      layer(`Forecast ${minutes} min before, 90% interval`, "line", "orange", made, `points.${index}.value`, { ...past, isThin: true }),
+      layer(`Forecast ${minutes} min before, 90% interval`, "line", "orange", made, `points.${index}.value`, {
+        ...past,
+        isThin: true,
+      }),
       { label: `In ${fan.at(-1).minutes} min`, shape: "line", colour: "violet", ...ahead },
     ],
     guides: isWorn ? [70, 180] : [],
     doubts: made,
     meals,
     isSmall: !isWorn,
-    below: h("div.verdict", {}, h("div.group", { role: "group", "aria-label": "Horizon" }, choices), verdict(made.horizons[index], made.unit)),
+    below: h(
+      "div.verdict",
+      {},
+      h("div.group", { role: "group", "aria-label": "Horizon" }, choices),
+      verdict(made.horizons[index], made.unit),
+    ),
   };
 }
 
@@ -132,16 +157,31 @@ function appetite({ samples, readings }, meals) {
 }
 
 function mealResponses({ meal_gi: meals, meal_response: responses }, { zone, range }) {
-  const indexes = [...meals.time.keys()].filter((index) => meals.time[index] >= range.start && meals.time[index] <= range.end);
-  const rows = indexes.slice(-MEALS_LISTED).reverse().map((index) => {
-    const at = responses?.time.indexOf(meals.time[index]) ?? -1;
-    const own = ["energy_kcal", "carb_g", "value", "glycemic_load", "expected_response.value"].map((name) => meals.columns[name][index]);
-    const measured = ["value", "peak"].map((name) => responses?.columns[name][at]);
-    const notes = [meals.quality[index], responses?.quality?.[at]].filter((quality) => quality && quality !== "ok");
-    const cells = [...own, ...measured].map((value) => h("td", {}, whole(value)));
-    return h("tr", {}, h("th", { scope: "row" }, when(meals.time[index], zone)), cells, h("td.muted", {}, notes.map(plain).join(", ")));
-  });
-  const head = ["Meal", "kcal", "Carbs, g", "GI", "Load", "Expected", "Response", "Peak, mg/dL", "Note"].map((name) => h("th", { scope: "col" }, name));
+  const indexes = [...meals.time.keys()].filter(
+    (index) => meals.time[index] >= range.start && meals.time[index] <= range.end,
+  );
+  const rows = indexes
+    .slice(-MEALS_LISTED)
+    .reverse()
+    .map((index) => {
+      const at = responses?.time.indexOf(meals.time[index]) ?? -1;
+      const own = ["energy_kcal", "carb_g", "value", "glycemic_load", "expected_response.value"].map(
+        (name) => meals.columns[name][index],
+      );
+      const measured = ["value", "peak"].map((name) => responses?.columns[name][at]);
+      const notes = [meals.quality[index], responses?.quality?.[at]].filter((quality) => quality && quality !== "ok");
+      const cells = [...own, ...measured].map((value) => h("td", {}, whole(value)));
+      return h(
+        "tr",
+        {},
+        h("th", { scope: "row" }, when(meals.time[index], zone)),
+        cells,
+        h("td.muted", {}, notes.map(plain).join(", ")),
+      );
+    });
+  const head = ["Meal", "kcal", "Carbs, g", "GI", "Load", "Expected", "Response", "Peak, mg/dL", "Note"].map((name) =>
+    h("th", { scope: "col" }, name),
+  );
   return {
     title: "Meals and responses",
     unit: "2-hour glucose area, mg/dL·min",
@@ -180,7 +220,10 @@ function trusted(series, { range }, scale = 1) {
   const good = [...series.time.keys()].filter((index) => series.quality[index] === "ok");
   const kept = good.filter((index, i) => !(series.time[good[i + 1]] - series.time[index] < pause));
   const pick = (values) => kept.map((index) => values[index]);
-  const scaled = Object.entries(series.columns).map(([name, values]) => [name, pick(values).map((value) => value && value * scale)]);
+  const scaled = Object.entries(series.columns).map(([name, values]) => [
+    name,
+    pick(values).map((value) => value && value * scale),
+  ]);
   return { time: pick(series.time), columns: Object.fromEntries(scaled) };
 }
 
@@ -206,7 +249,10 @@ function gait(all, view) {
     title: "Gait variability",
     unit: "% of stride time",
     sources: ["stride", "gait_variability"],
-    layers: [layer("Variability", "joined", "teal", series), layer("Usual", "steps", "blue", series, "baseline", { isDashed: true })],
+    layers: [
+      layer("Variability", "joined", "teal", series),
+      layer("Usual", "steps", "blue", series, "baseline", { isDashed: true }),
+    ],
     covers: [0],
     excuse: all.time.length > 0 && "Warming up: no walk here has enough strides yet.",
   };

@@ -33,13 +33,18 @@ export function newestReadings(person) {
         {},
         h("span.name", {}, title(one.name)),
         h("span.value", {}, value || "–", value && value !== "–" && remark && h("small", {}, ` ${remark}`)),
-        h("span.age", {}, ago(one.until ?? one.time, person.now), one.quality !== "ok" && h("span.quality", {}, plain(one.quality))),
+        h(
+          "span.age",
+          {},
+          ago(one.until ?? one.time, person.now),
+          one.quality !== "ok" && h("span.quality", {}, plain(one.quality)),
+        ),
       );
     });
 }
 
-/** The least complete of a person's worn sensors, or undefined if they have none. */
-export function leastComplete(person) {
-  const worn = Object.entries(person.signals).filter(([, stream]) => stream.completeness != null);
-  return worn.sort(([, one], [, other]) => one.completeness - other.completeness)[0];
+/** The names and streams of a person's worn sensors, the least complete first. */
+export function worn(person) {
+  const streams = Object.entries(person.signals).filter(([, stream]) => stream.completeness != null);
+  return streams.sort(([, one], [, other]) => one.completeness - other.completeness);
 }

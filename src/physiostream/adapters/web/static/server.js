@@ -13,7 +13,10 @@ export class Refusal extends Error {
 
 async function call(path, options) {
   const key = place().get("key") ?? sessionStorage.getItem("token");
-  const headers = { ...(key && { Authorization: `Bearer ${key}` }), ...(options.body && { "Content-Type": "application/json" }) };
+  const headers = {
+    ...(key && { Authorization: `Bearer ${key}` }),
+    ...(options.body && { "Content-Type": "application/json" }),
+  };
   const response = await fetch(`/api/${path}`, { headers, ...options });
   if (!response.ok) throw new Refusal(response.status, await response.json().catch(() => ({})));
   return response;

@@ -13,8 +13,21 @@ export const TAPS_A_SITTING = ROUNDS * MODES.reduce((sum, circles) => sum + circ
 
 /** One sitting, on the whole screen. Gives its taps as samples, or null if the person stopped. */
 export async function tapTest(now, signal) {
-  const [board, progress] = [h("div.board"), h("progress", { max: TAPS_A_SITTING, value: 0, "aria-label": "Progress" })];
-  const dialog = h("dialog.taps", { "aria-label": "Tap test" }, h("div.bar", {}, progress, button("Stop", () => dialog.close())), board);
+  const [board, progress] = [
+    h("div.board"),
+    h("progress", { max: TAPS_A_SITTING, value: 0, "aria-label": "Progress" }),
+  ];
+  const dialog = h(
+    "dialog.taps",
+    { "aria-label": "Tap test" },
+    h(
+      "div.bar",
+      {},
+      progress,
+      button("Stop", () => dialog.close()),
+    ),
+    board,
+  );
   const closed = new Promise((resolve) => (dialog.onclose = () => resolve(null)));
   signal.addEventListener("abort", () => dialog.close());
   document.body.append(dialog);
@@ -37,7 +50,7 @@ export async function tapTest(now, signal) {
 async function screen(board, circles, record) {
   const dpi = matchMedia("(pointer: coarse)").matches ? 160 : 96; // CSS pixels, on a phone and on a desk
   let left = [];
-  for (let done = 0; done < circles && board.isConnected; ) {
+  for (let done = 0; done < circles && board.isConnected;) {
     if (!left.length) board.replaceChildren(...(left = scatter(circles - done, dpi * DIAMETER_INCHES)));
     const target = left.shift();
     target.classList.add("active");
@@ -56,16 +69,25 @@ async function screen(board, circles, record) {
 /** Circles at random places, wholly on the screen and apart. */
 function scatter(count, diameter) {
   const margin = diameter / 2 + 8;
-  const somewhere = () => [margin + Math.random() * (innerWidth - 2 * margin), BAR_PX + margin + Math.random() * (innerHeight - BAR_PX - 2 * margin)];
+  const somewhere = () => [
+    margin + Math.random() * (innerWidth - 2 * margin),
+    BAR_PX + margin + Math.random() * (innerHeight - BAR_PX - 2 * margin),
+  ];
   const centres = [];
-  for (let apart = 1.2 * diameter; centres.length < count; apart *= 0.9999) { // on a tiny screen it gives way, and ends
+  for (let apart = 1.2 * diameter; centres.length < count; apart *= 0.9999) {
+    // on a tiny screen it gives way, and ends
     const [x, y] = somewhere();
     if (centres.every(([otherX, otherY]) => Math.hypot(x - otherX, y - otherY) > apart)) centres.push([x, y]);
   }
   const colours = COLOURS.map((colour) => [Math.random(), colour]).sort(([one], [other]) => one - other);
   return centres.map(([x, y], index) => {
     const circle = h("div.circle");
-    Object.assign(circle.style, { left: `${x}px`, top: `${y}px`, width: `${diameter}px`, background: colours[index][1] });
+    Object.assign(circle.style, {
+      left: `${x}px`,
+      top: `${y}px`,
+      width: `${diameter}px`,
+      background: colours[index][1],
+    });
     return circle;
   });
 }

@@ -26,13 +26,17 @@ export function title(name) {
   return NAMES[own] ?? capital(plain(own));
 }
 
+const DECIMALS = [0, 1, 2, 3].map(
+  (maximumFractionDigits) => new Intl.NumberFormat(undefined, { maximumFractionDigits }),
+);
+
 export function figure(value) {
   if (value == null) return "–";
   const size = Math.abs(value);
-  return value.toLocaleString(undefined, { maximumFractionDigits: size >= 100 ? 0 : size >= 10 ? 1 : size >= 0.1 ? 2 : 3 });
+  return DECIMALS[size >= 100 ? 0 : size >= 10 ? 1 : size >= 0.1 ? 2 : 3].format(value);
 }
 
-export const whole = (value) => (value == null ? "–" : Math.round(value).toLocaleString());
+export const whole = (value) => (value == null ? "–" : DECIMALS[0].format(value));
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const plural = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
 
@@ -67,7 +71,8 @@ export function knownZone(zone) {
 
 export function when(time, zone, style = "moment") {
   const key = `${zone} ${style}`;
-  if (!formats.has(key)) formats.set(key, new Intl.DateTimeFormat(undefined, { timeZone: knownZone(zone), ...STYLES[style] }));
+  if (!formats.has(key))
+    formats.set(key, new Intl.DateTimeFormat(undefined, { timeZone: knownZone(zone), ...STYLES[style] }));
   return formats.get(key).format(new Date(time));
 }
 
