@@ -65,7 +65,7 @@ def test_a_standard_format_is_taken(dashboard):
         ("GET", "subjects/nobody/readings", b"", 404, "nothing of subject nobody"),
         ("GET", "subjects?limit=0", b"", 422, "limit"),
         ("GET", f"alerts?after={2**70}", b"", 422, "after"),
-        ("GET", "events?after=soon", b"", 422, "id of an event"),
+        ("GET", "events?after=soon", b"", 422, "after"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -84,6 +84,7 @@ def test_pages_hold_each_record_once_even_where_times_tie(dashboard):
         (one["value"], one["device"]) for one in sent[3:-3]
     ]
     assert dashboard.http.get("/api/subjects/paged/samples?start=2026-01-01T09:00").status_code == 422  # no offset
+    assert len(dashboard.http.get("/api/subjects/paged/samples?start=2026-01-01T10:00:00+01:00").json()["items"]) == 3
 
 
 def test_a_range_goes_by_a_readings_own_time(dashboard):

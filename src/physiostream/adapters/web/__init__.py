@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import os
 import pickle
 import socket
 import subprocess
@@ -11,6 +12,9 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from physiostream.adapters import clock
+from physiostream.adapters.errors import UserError
 
 if TYPE_CHECKING:  # the child imports this package before it has any use for the libraries
     from physiostream.adapters.config import Config
@@ -36,13 +40,14 @@ def serving_store(config: "Config", opener: Callable[[], "Database"]) -> Iterato
 
     `opener` is pickled, and the child calls it for each connection that it needs. One thread at a time uses each.
     """
-    from physiostream.adapters import clock
     from physiostream.adapters.web.settings import is_loopback
 
     settings = config.http
     if settings.listen == "off":
         yield None
         return
+    if os.name != "posix":
+        raise UserError("the dashboard needs Linux or macOS; give --http off")
     host, token = settings.address()[0], settings.secret()
     if settings.tls:
         settings.tls.context()  # fail here, where the user sees it
@@ -65,8 +70,6 @@ def serving_store(config: "Config", opener: Callable[[], "Database"]) -> Iterato
 
 def _listen(settings: "HttpSettings") -> socket.socket:
     """An address that the user chose is used or refused. The default gives way to whatever is there."""
-    from physiostream.adapters.errors import UserError
-
     host, wanted = settings.address()
     ports = range(wanted, wanted + (1 if "listen" in settings.model_fields_set else _PORTS_TO_TRY))
     problem = "another program is using that port"

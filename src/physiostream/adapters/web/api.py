@@ -1,6 +1,7 @@
 """The routes that are for the study's staff."""
 
 import io
+import re
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import Annotated, Literal
@@ -9,7 +10,7 @@ from fastapi import APIRouter, Body, Depends, Header, HTTPException, Path, Query
 from fastapi.responses import StreamingResponse
 from msgspec import Struct
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, BeforeValidator
 
 from physiostream.adapters.csv_text import write_csv
 from physiostream.adapters.live.requests import Respond
@@ -32,7 +33,11 @@ _LONGEST_SNOOZE_MINUTES = 30 * 24 * 60
 
 SubjectId = Annotated[str, Path(pattern=f"^{SUBJECT_ID.pattern}$")]
 OfSubject = Annotated[str | None, Query(pattern=f"^({SUBJECT_ID.pattern}|{COHORT})$", description="Only this one's.")]
-Time = Annotated[AwareDatetime | None, Query(description="RFC 3339 with an offset, or Unix time. It is included.")]
+Time = Annotated[
+    AwareDatetime | None,
+    BeforeValidator(lambda text: re.sub(r"(:[\d.]+) ", r"\1+", text)),  # in a URL, + reads as a space
+    Query(description="RFC 3339 with an offset, or Unix time. It is included."),
+]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Count = Annotated[int, Query(ge=0, le=END)]
 
@@ -190,14 +195,11 @@ async def _respond(study: Study, episode: str, snooze_ms: int | None) -> None:
 async def follow_events(
     study: TheStudy,
     subject: OfSubject = None,
-    after: Annotated[str | None, Query(description="An event's id, or 0 for all that is stored.")] = None,
-    last_event_id: Annotated[str | None, Header()] = None,
+    after: Annotated[str | None, Query(pattern=stream.EVENT_ID, description="An event's id, or 0 for all.")] = None,
+    last_event_id: Annotated[str | None, Header(pattern=stream.EVENT_ID)] = None,
 ) -> Response:
     """Alerts as they change and, with `subject`, that person's readings too."""
-    try:
-        cursor = stream.Cursor.parse(sent) if (sent := last_event_id or after) else None
-    except ValueError:
-        raise HTTPException(422, "that is not the id of an event") from None
-    cursor = cursor or await study.read(lambda reader: stream.Cursor.present(reader, subject))
+    sent = last_event_id or after
+    cursor = stream.Cursor.parse(sent) if sent else await study.read(partial(stream.Cursor.present, subject=subject))
     events = stream.events(study, subject, cursor)
     return StreamingResponse(events, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})

@@ -13,8 +13,9 @@ from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.web.inbox import last_number
 from physiostream.adapters.web.study import Study
 from physiostream.monitor.readings import SAMPLE_TIME
-from physiostream.monitor.times import BEGINNING, END
+from physiostream.monitor.times import BEGINNING
 
+EVENT_ID = r"^[0-9]{1,15}(,[\w.-]+:[0-9]{1,15}:[0-9]{1,15})*$"
 _POLL_S, _HEARTBEAT_S, _EVENTS_AT_ONCE = 0.25, 15, 500
 
 
@@ -29,10 +30,8 @@ class Cursor:
     @classmethod
     def parse(cls, text: str) -> Self:
         alert, *others = text.split(",")
-        places = {name: (int(at), int(count)) for name, at, count in (other.split(":") for other in others)}
-        if not all(0 <= number <= END for number in (int(alert), *(n for place in places.values() for n in place))):
-            raise ValueError(text)
-        return cls(int(alert), places)
+        places = (other.split(":") for other in others)
+        return cls(int(alert), {name: (int(at), int(count)) for name, at, count in places})
 
     @classmethod
     def present(cls, reader: Reader, subject: str | None) -> Self:
