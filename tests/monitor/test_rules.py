@@ -117,6 +117,16 @@ def test_silence_follows_the_roster_and_unknown_ids_are_flagged():
     assert [(one["subject"], one["reason"]) for one in line.told("notice")] == [("typo", "unknown_subject")]
 
 
+def test_the_clock_publishes_a_provisional_reading_once_and_stores_none():
+    line = Timeline()
+    line.send({"signal": "meal", "time": at(1), "energy_kcal": 500}, now=1)
+    line.stream([100 + 2 * step for step in range(20)])
+    for minute in (110, 130, 131):
+        line.wait(until=minute)
+    assert [reading["quality"] for reading in line.told("reading", name="meal_response")] == ["provisional"]
+    assert not line.stored("readings", name="meal_response")
+
+
 def test_on_the_samples_clock_old_samples_alert_and_on_the_wall_clock_they_do_not():
     for clock, told in (("samples", [("firing", "warning")]), ("wall", [])):
         line = Timeline(clock=clock)

@@ -3,7 +3,6 @@
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 
 import numpy as np
 
@@ -30,7 +29,7 @@ from physiostream.monitor.watch import Change, Condition
 __all__ = ["Clock", "Engine"]
 
 _REBUILT_SAMPLES_A_TICK = 5000
-_SUBJECTS_A_SWEEP = 2000
+_PROVISIONALS_A_TICK = 40
 
 
 @dataclass(slots=True)
@@ -70,7 +69,7 @@ class Engine:
         self.desk = Desk(self.log)
         self.silence = Silence(self.log, self.desk, self.roster, self._rules, self._limits.silence_grace)
         self._rules_are_new = True
-        self._swept_at, self._unswept = BEGINNING, iter(list[str]())
+        self._swept_at, self._unswept = BEGINNING, list[str]()
 
     @property
     def subjects_in_memory(self) -> int:
@@ -110,8 +109,12 @@ class Engine:
             self._remind(now, outcome)
             if self.clock == "wall":
                 self.silence.sweep(now, outcome.events)
-                self._publish_provisional(now, outcome)
+                self._unswept = self._unswept or list(self._subjects)
             self._evict(now)
+        for name in self._unswept[-_PROVISIONALS_A_TICK:]:
+            if subject := self._subjects.get(name):
+                self._provisional(subject, now, outcome)
+        del self._unswept[-_PROVISIONALS_A_TICK:]
         return outcome
 
     def settle(self, now: int, subject: str | None = None) -> Outcome:
@@ -268,14 +271,6 @@ class Engine:
                     if lane and lane.conditions[position].time >= self._present(subject, now) - watch.fresh_ms:
                         return watch.standing(lane.conditions[position])
         return None
-
-    def _publish_provisional(self, now: int, outcome: Outcome) -> None:
-        names = list(islice(self._unswept, _SUBJECTS_A_SWEEP))
-        if len(names) < _SUBJECTS_A_SWEEP:
-            self._unswept = iter(list(self._subjects))
-            names += islice(self._unswept, _SUBJECTS_A_SWEEP)
-        for subject in filter(None, map(self._subjects.get, names)):
-            self._provisional(subject, now, outcome)
 
     def _provisional(self, subject: Subject, now: int, outcome: Outcome) -> None:
         for lane in list(subject.lanes.values()):

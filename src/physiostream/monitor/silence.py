@@ -1,6 +1,6 @@
 """Notice streams that have stopped."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from physiostream.monitor.desk import COHORT, Case, Desk
@@ -11,12 +11,13 @@ from physiostream.monitor.roster import Enrolment
 from physiostream.monitor.rulebook import RuleSet
 from physiostream.monitor.samples import Sample
 from physiostream.monitor.signals import SIGNALS
-from physiostream.monitor.times import BEGINNING, END, from_datetime, stamp
+from physiostream.monitor.times import BEGINNING, END, MINUTE, from_datetime, stamp
 from physiostream.monitor.watch import Change
 
 STREAMING_AFTER = 3
 """Samples in a row, each within the freshness limit of the one before."""
 _STORM_SUBJECTS, _STORM_SHARE = 5, 0.1
+_RECHECK_MS = 5 * MINUTE
 
 
 @dataclass(slots=True)
@@ -43,18 +44,23 @@ class Silence:
         self._log, self._desk, self._roster, self._rules, self._grace_ms = log, desk, roster, rules, grace_ms
         self._notes = Notes(log, "stream", bool)
         self._streams: dict[str, dict[str, _Stream]] = {}
+        self._due: dict[str, int] = {}
+        """When each subject is next worth a look, so that a sweep passes over the healthy."""
         self._listening_since = BEGINNING
         for subject, signal, _ in self._notes:
             self._streams.setdefault(subject, {})[signal] = _Stream(None, STREAMING_AFTER)
+            self._due[subject] = BEGINNING
         for enrolment in roster.values():
             self.expect(enrolment)
 
     def expect(self, enrolment: Enrolment) -> None:
         for signal in enrolment.signals:
             self._streams.setdefault(enrolment.subject, {}).setdefault(signal, _Stream(None, 0))
+        self._due[enrolment.subject] = BEGINNING
 
     def forget(self, subject: str) -> None:
         self._streams.pop(subject, None)
+        self._due.pop(subject, None)
 
     def listen_from(self, now: int) -> None:
         """The engine could hear nothing before `now`, so silence until then is no device's fault."""
@@ -76,16 +82,19 @@ class Silence:
                 last = sample.time
             if stream.run >= STREAMING_AFTER:
                 self._notes.put(subject, signal.name, True)
+        if stream.last is None or subject in self._desk.open:
+            self._due[subject] = BEGINNING
         stream.last = max(newest_before, samples[-1].time)
 
     def check(self, subject: str, now: int, events: list[Event]) -> None:
         """Judge one subject on its own clock."""
-        for lapse in self._lapses([subject], now, events):
+        for lapse in self._lapses(subject, now, events):
             self._fire(lapse, now, events)
 
     def sweep(self, now: int, events: list[Event]) -> None:
         """Judge everybody. Many streams that stop together are one notice: the fault is not theirs."""
-        lapses = [lapse for lapse in self._lapses(self._streams, now, events) if not self._desk.find(lapse.case)]
+        due = [subject for subject, time in self._due.items() if time <= now]
+        lapses = [lapse for subject in due for lapse in self._lapses(subject, now, events)]
         storm = max(_STORM_SUBJECTS, _STORM_SHARE * len(self._streams))
         rules = self._rules(COHORT).rules
         for found in list(self._desk.open.get(COHORT, {}).values()):
@@ -105,25 +114,24 @@ class Silence:
                 for lapse in together:
                     self._fire(lapse, now, events)
 
-    def _lapses(self, subjects: Iterable[str], now: int, events: list[Event]) -> Iterator[_Lapse]:
-        """Also resolves the alerts of streams that are back, or no longer expected."""
-        for subject in subjects:
-            is_open = subject in self._desk.open
-            for name, rule in self._rules(subject).silence:
-                for signal, stream in self._streams.get(subject, {}).items():
-                    if rule.on not in ("", signal):
-                        continue
-                    limit_ms = SIGNALS[signal].fresh_ms if rule.silent is True else int(rule.silent)
-                    if stream.last is None:
-                        stream.last = self._log.newest(subject).get(signal, BEGINNING)
-                    if now - stream.last <= limit_ms // 2 and not is_open:
-                        continue
-                    last, case = self._counted_from(subject, signal, stream, now), Case(subject, name, signal, rule)
-                    if now - last <= limit_ms and is_open:
-                        self._desk.report(case, Change(False, now, last, rule.severity), now, events)
-                    if now - last > limit_ms // 2:
-                        patient = now - self._listening_since < min(self._grace_ms, limit_ms)
-                        yield _Lapse(case, last, limit_ms, now - last > limit_ms and not patient)
+    def _lapses(self, subject: str, now: int, events: list[Event]) -> Iterator[_Lapse]:
+        """Those that have no alert yet. It also resolves the alerts of streams that are back, or no longer expected."""
+        due = END
+        for name, rule in self._rules(subject).silence:
+            for signal, stream in self._streams.get(subject, {}).items():
+                if rule.on not in ("", signal):
+                    continue
+                limit_ms = SIGNALS[signal].fresh_ms if rule.silent is True else int(rule.silent)
+                if stream.last is None:
+                    stream.last = self._log.newest(subject).get(signal, BEGINNING)
+                last, case = self._counted_from(subject, signal, stream, now), Case(subject, name, signal, rule)
+                found, due = self._desk.find(case), min(due, now + min(_RECHECK_MS, limit_ms // 2))
+                if found and now - last <= limit_ms:
+                    self._desk.report(case, Change(False, now, last, rule.severity), now, events)
+                if now - last > limit_ms // 2 and not (found and found.is_breaching):
+                    patient, due = now - self._listening_since < min(self._grace_ms, limit_ms), BEGINNING
+                    yield _Lapse(case, last, limit_ms, now - last > limit_ms and not patient)
+        self._due[subject] = due
 
     def _counted_from(self, subject: str, signal: str, stream: _Stream, now: int) -> int:
         """When this stream's silence began, or END if it is not expected now."""
