@@ -20,7 +20,7 @@ import psutil
 ROOT = Path(__file__).resolve().parent.parent
 sys.path[:0] = [str(ROOT / folder) for folder in ("deploy", "tests", "tests/cluster")]
 
-from load import SWING_RULE, Load, connected, hang_up  # noqa: E402
+from load import SWING_RULE, Load, connected, hang_up, leaders  # noqa: E402
 from local_cluster import LocalCluster, LocalPostgres  # noqa: E402
 from support import COMMAND, wait_until  # noqa: E402
 
@@ -70,7 +70,8 @@ def takeover():
 def puback():
     """Kill the node that leads the input stream. The device is on another, and sends nothing again by itself."""
     with running() as (_, cluster, reader):
-        victim = cluster.input_leader()
+        hang_up(connected(cluster.mqtt_ports[0]))  # NATS makes its MQTT streams at the first connection
+        victim = leaders(cluster)["input"]
         with Load(cluster.mqtt_ports[victim - 1], "load", 48, 200) as load:
             waited = longest_wait(load, cluster.nodes[victim].kill)
             load.stop()

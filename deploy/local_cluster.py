@@ -3,7 +3,6 @@
 Everything lives in a private temporary folder, which goes when the cluster stops.
 """
 
-import asyncio
 import json
 import os
 import pwd
@@ -18,12 +17,8 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-import nats
-
 from physiostream.adapters.cluster.leases import Census
-from physiostream.adapters.cluster.patience import persist
 from physiostream.adapters.cluster.settings import ClusterSettings
-from physiostream.adapters.cluster.streams import INPUT
 from physiostream.adapters.store.postgres import Postgres
 from physiostream.adapters.store.schema import StoreError
 
@@ -180,17 +175,6 @@ class LocalCluster:
             return False
 
         next(worker for worker in reversed(self.workers) if worker.is_running).wait_for(is_ready)
-
-    def input_leader(self):
-        """The index of the node that leads the partitions' stream."""
-
-        async def ask():
-            client = await nats.connect([f"nats://127.0.0.1:{port}" for port in self.nats_ports])
-            found = await persist("asking for the leader", lambda: client.jsm().stream_info(INPUT))
-            await client.close()
-            return int(found.cluster.leader.removeprefix("node-"))
-
-        return asyncio.run(ask())
 
 
 def main():

@@ -1,5 +1,6 @@
 """A steady cohort of numbered glucose samples, and a subscriber that never misses what NATS keeps for it."""
 
+import asyncio
 import json
 import math
 import secrets
@@ -7,8 +8,12 @@ import threading
 import time
 from collections import defaultdict
 
+import nats
 import paho.mqtt.client as mqtt
 from support import wait_until
+
+from physiostream.adapters.cluster.patience import persist
+from physiostream.adapters.cluster.streams import INPUT
 
 SWING_RULE = '[rules.swing]\non = "glucose"\nbelow = "100 mg/dL"\nclear = "110 mg/dL"\n'
 """It fires and clears once in every 20 samples."""
@@ -31,6 +36,22 @@ def connected(port, *topics, on_message=None, qos=1):
 def hang_up(client):
     client.disconnect()
     client.loop_stop()
+
+
+async def _leaders(port):
+    client = await nats.connect(f"nats://127.0.0.1:{port}")
+    while True:
+        ours, mqtts = [(await client.jsm().stream_info(name)).cluster.leader for name in (INPUT, "$MQTT_msgs")]
+        if ours and mqtts and ours != mqtts:
+            await client.close()
+            return {"input": int(ours[-1]), "mqtt": int(mqtts[-1])}
+        await client.request(f"$JS.API.STREAM.LEADER.STEPDOWN.{INPUT}", timeout=10)
+        await asyncio.sleep(3)
+
+
+def leaders(cluster):
+    """The node that leads the input stream, and another that leads the one by which NATS decides to send a PUBACK."""
+    return asyncio.run(persist("finding the leaders", lambda: _leaders(cluster.nats_ports[0])))
 
 
 class Load:

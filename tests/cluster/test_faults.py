@@ -6,7 +6,7 @@ import time
 from contextlib import closing
 
 import pytest
-from load import SWING_RULE, Load
+from load import SWING_RULE, Load, connected, hang_up, leaders
 from local_cluster import LocalCluster
 from support import printed, wait_until
 
@@ -122,9 +122,10 @@ def test_a_crash_of_postgresql_loses_nothing(cluster, reader, postgres, tmp_path
     assert all(worker.is_running for worker in cluster.pair)
 
 
-def test_a_killed_nats_node_loses_nothing_that_has_a_receipt(cluster, reader, tmp_path):
-    victim = cluster.input_leader()  # the worst one to lose
-    with Load(cluster.mqtt_ports[victim - 1], "node") as load:
+@pytest.mark.parametrize("stream", ["input", "mqtt"])
+def test_a_killed_nats_node_loses_nothing_that_has_a_receipt(cluster, reader, tmp_path, stream):
+    victim = leaders(cluster)[stream]
+    with Load(cluster.mqtt_ports[victim - 1], stream) as load:
         load.wait_for_progress(10)
         cluster.nodes[victim].kill()
         load.wait_for_progress(10)
@@ -139,3 +140,4 @@ def test_a_killed_nats_node_loses_nothing_that_has_a_receipt(cluster, reader, tm
         assert_equals_replay(cluster, reader, load, tmp_path, in_order=False)
     assert all(worker.is_running for worker in cluster.pair)
     cluster.nodes[victim].start()
+    hang_up(connected(cluster.mqtt_ports[victim]))  # it is back
