@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
-from physiostream.estimators.kernel import Floats, kernel
+from physiostream.estimators.kernel import Floats, Ints, kernel
 
 Activation = Literal["linear", "tanh", "relu"]
 _LINEAR, _TANH, _RELU = range(3)
@@ -75,38 +75,56 @@ class Network(ModelPart):
         return len(self.layers[-1].biases)
 
     def standardise(self, rows: ArrayLike) -> Floats:
-        mean, scale = self._scaling
-        return (np.asarray(rows, np.float64).reshape(-1, len(mean)) - mean) / scale
+        return (self._table(rows) - np.array(self.mean)) / np.array(self.scale)
 
     def predict(self, rows: ArrayLike) -> Floats:
         """A row of outputs for each row of inputs. A NaN input gives NaN outputs."""
-        signal = np.ascontiguousarray(self.standardise(rows))
-        for weights, biases, activation in self._layers:
-            signal = _dense(signal, weights, biases, activation)
-        return signal
+        return self.forward(self._table(rows))
+
+    def forward(self, rows: Floats) -> Floats:
+        """The layers' outputs for a C-contiguous table that starts with the inputs. It may have more columns."""
+        numbers, layers, outputs = self._packed
+        if rows.shape[1] < len(self.inputs):
+            raise ValueError(f"the network takes {len(self.inputs)} inputs, not {rows.shape[1]}")
+        out = np.empty((len(rows), outputs))
+        _forward(rows, numbers, layers, out)
+        return out
+
+    def _table(self, rows: ArrayLike) -> Floats:
+        return np.ascontiguousarray(rows, np.float64).reshape(-1, len(self.inputs))
 
     @cached_property
-    def _scaling(self) -> tuple[Floats, Floats]:
-        return np.array(self.mean), np.array(self.scale)
-
-    @cached_property
-    def _layers(self) -> list[tuple[Floats, Floats, int]]:
+    def _packed(self) -> tuple[Floats, Ints, int]:
+        """The means, the scales, then each unit's bias and weights; and each layer's inputs, units and activation."""
+        units = [np.vstack([one.biases, one.weights]).T.ravel() for one in self.layers]
         codes = get_args(Activation)
-        return [(np.array(one.weights), np.array(one.biases), codes.index(one.activation)) for one in self.layers]
+        layers = [(len(one.weights), len(one.biases), codes.index(one.activation)) for one in self.layers]
+        return np.concatenate([self.mean, self.scale, *units]), np.array(layers, np.int64), self.outputs
 
 
 @kernel
-def _dense(rows: Floats, weights: Floats, biases: Floats, activation: int) -> Floats:
+def _forward(rows: Floats, numbers: Floats, layers: Ints, out: Floats) -> None:
     # Not a matrix product: BLAS sums in an order that depends on the number of rows.
-    out = np.empty((len(rows), len(biases)))
+    inputs = layers[0, 0]
+    signals = np.empty(len(numbers))  # the inputs, then each layer's outputs
     for row in range(len(rows)):
-        for unit in range(len(biases)):
-            total = biases[unit]
-            for column in range(len(weights)):
-                total += rows[row, column] * weights[column, unit]
-            if activation == _TANH:
-                total = math.tanh(total)
-            elif activation == _RELU and total < 0:
-                total = 0.0
-            out[row, unit] = total
-    return out
+        is_known = True
+        for column in range(inputs):
+            signals[column] = (rows[row, column] - numbers[column]) / numbers[inputs + column]
+            is_known &= not math.isnan(signals[column])
+        first, at = 0, 2 * inputs
+        for layer in range(len(layers) if is_known else 0):
+            width = layers[layer, 0]
+            for unit in range(layers[layer, 1]):
+                total = numbers[at]
+                for column in range(width):
+                    total += signals[np.uint64(first + column)] * numbers[np.uint64(at + 1 + column)]  # no wraparound
+                if layers[layer, 2] == _TANH:
+                    total = math.tanh(total)
+                elif layers[layer, 2] == _RELU and total < 0:
+                    total = 0.0
+                signals[first + width + unit] = total
+                at += 1 + width
+            first += width
+        for unit in range(out.shape[1]):
+            out[row, unit] = signals[first + unit] if is_known else math.nan

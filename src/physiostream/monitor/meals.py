@@ -1,33 +1,39 @@
 """What a meal amounts to. Tracks never read each other's readings, so each that needs this asks a `MealScorer`."""
 
-from math import nan
+from itertools import chain
 from operator import attrgetter
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from physiostream.estimators.glycemic_index import CARB, COLUMNS, ENERGY, GiModel, complete
+from physiostream.estimators.glycemic_index import COLUMNS, GiModel
+from physiostream.estimators.kernel import Floats
 from physiostream.monitor.details.meal import Composition, Food, Meal
-from physiostream.monitor.track import Models
+from physiostream.monitor.track import Block, Models
 
-GLUCOSE_GI = 100.0
 _STANDARD_REFERENCE = (Food(50, Composition(100, water_g=0, fibre_g=0, protein_g=0, fat_g=0)),)
 """A GI test's 50 g of glucose."""
-_nutrients = attrgetter(*COLUMNS)
+_FOOD_FIELDS = (*(f"per_100g.{column}" for column in COLUMNS), "grams", "gi")
+_food_numbers = attrgetter(*_FOOD_FIELDS)
 
 
 class MealScore(NamedTuple):
     """NaN is unknown."""
 
     energy_kcal: float
-    carb_g: float = nan
+    carb_g: float
     """Available carbohydrate."""
-    gi: float = nan
-    glycemic_load: float = nan
-    margin: float = nan
+    gi: float
+    glycemic_load: float
+    margin: float
     """Half the width of the GI's 90% interval. A given GI adds nothing to it."""
-    unfamiliar_share: float = nan
+    unfamiliar_share: float
     """The share of the carbohydrate whose GI was estimated for foods unlike the training data."""
+    reference: float
+    """1 for a reference meal, else 0."""
+
+
+_NO_SCORES = np.empty((0, len(MealScore._fields)))
 
 
 class MealScorer:
@@ -37,26 +43,38 @@ class MealScorer:
     22.5
     """
 
+    _latest: ClassVar[tuple[str, list[Meal], Floats]] = ("", [], _NO_SCORES)
+    """A model, meals and their scores. Up to eight tracks, each with a scorer, ask for the same meals in turn."""
+
     def __init__(self, models: Models) -> None:
         self.settings = {"gi": models["gi"]}
         """For the `settings` of a track that uses the scores."""
         self._model = GiModel.model_validate(self.settings["gi"])
+        self._model_text = self._model.model_dump_json()
 
     def score(self, meal: Meal) -> MealScore:
+        return MealScore(*self._scores([meal])[0].tolist())
+
+    def score_block(self, block: Block) -> Floats:
+        """A row of `MealScore` for each meal in the block. Tracks share the array, so none may change it."""
+        meals = [sample.details for sample in block.samples if sample.signal == "meal"]
+        return self._scores(meals) if meals else _NO_SCORES
+
+    def _scores(self, meals: list[Meal]) -> Floats:
+        model, scored, scores = MealScorer._latest
+        if meals != scored or model != self._model_text:
+            scores = self._model.score_meals(*_tables(meals))
+            MealScorer._latest = self._model_text, meals, scores
+        return scores
+
+
+def _tables(meals: list[Meal]) -> tuple[Floats, Floats]:
+    """The meals and their foods as numbers. None becomes NaN."""
+    foods: list[Food] = []
+    facts: list[float | None] = []
+    for meal in meals:
         eaten = meal.foods or (_STANDARD_REFERENCE if meal.reference else ())
-        if not eaten:
-            return MealScore(nan if meal.energy_kcal is None else meal.energy_kcal)
-        foods = complete(np.array([_nutrients(food.per_100g) for food in eaten], float))
-        portions = np.array([food.grams / 100 for food in eaten])
-        energy = float((portions * foods[:, ENERGY]).sum()) if meal.energy_kcal is None else meal.energy_kcal
-        carbs = portions * foods[:, CARB]
-        if not (carb := float(carbs.sum())):
-            return MealScore(energy, carb_g=0.0, glycemic_load=0.0)
-        gi, margin, unfamiliar = np.zeros((3, len(eaten)))
-        gi[:] = [food.gi if food.gi is not None else GLUCOSE_GI if meal.reference else nan for food in eaten]
-        gi[carbs == 0] = 0
-        if (wanted := np.isnan(gi)).any():
-            gi[wanted], margin[wanted], unfamiliar[wanted] = self._model.estimate(foods[wanted])
-        # Margins add up in full: the network errs alike on like foods, so errors cannot be counted on to cancel.
-        index, half_width, share = ((np.array([gi, margin, unfamiliar]) * carbs).sum(axis=1) / carb).tolist()
-        return MealScore(energy, carb, index, index * carb / 100, half_width, share)
+        foods += eaten
+        facts += len(eaten), meal.energy_kcal, meal.reference
+    numbers = np.fromiter(chain.from_iterable(map(_food_numbers, foods)), float, len(foods) * len(_FOOD_FIELDS))
+    return np.array(facts, float).reshape(-1, 3), numbers.reshape(-1, len(_FOOD_FIELDS))
