@@ -10,7 +10,7 @@ from physiostream.estimators.models import shipped_model
 from physiostream.monitor.details.meal import Meal
 from physiostream.monitor.meals import MealScorer
 from physiostream.monitor.samples import RefusedError, parse_sample
-from physiostream.monitor.track import Models
+from physiostream.monitor.track import Block, Models
 
 BREAD = {"water_g": 36, "ash_g": 2, "fibre_g": 2.5, "protein_g": 9, "fat_g": 3.5, "carb_g": 47}
 BEANS = {"water_g": 67, "fibre_g": 7, "protein_g": 9, "fat_g": 0.5, "carb_g": 15.5}
@@ -103,3 +103,24 @@ def test_a_wrong_model_is_refused():
     model = shipped_model("gi")
     with pytest.raises(ValueError, match="plain must take"):
         MealScorer(Models({"gi": model | {"plain": model["with_sugars"]}}))
+
+
+def block(*meals):
+    glucose = {"signal": "glucose", "value": 90, "unit": "mg/dL"}
+    records = [glucose, *({"signal": "meal", **meal} for meal in meals)]
+    return Block.of([parse_sample(record | {"time": START}, "p01") for record in records], ("glucose", "meal"))
+
+
+def test_a_block_scores_as_its_meals_do_alone():
+    unknown, sugared = food({"carb_g": 20}), food(BREAD | {"sugars_g": 4})
+    meals = [{"foods": [food(BEANS), sugared]}, {}, {"foods": [unknown]}, {"reference": True}, {"foods": [sugared]}]
+    alone = [score(*meal.get("foods", ()), reference="reference" in meal) for meal in meals]
+    np.testing.assert_array_equal(SCORER.score_block(block(*meals)), alone)
+    assert SCORER.score_block(block()).shape == (0, len(alone[0]))
+
+
+def test_scorers_share_their_work_only_if_they_have_one_model():
+    model, meals = shipped_model("gi"), block({"foods": [food(BREAD)]})
+    surer = MealScorer(Models({"gi": model | {"plain": model["plain"] | {"margin": 1}}}))
+    assert SCORER.score_block(meals) is MealScorer(Models()).score_block(meals)
+    assert surer.score(meals.samples[1].details).margin == 1

@@ -90,7 +90,7 @@ def follow_meals(
         due = time - WINDOW_MS - (0 if channel == GLUCOSE else BRIDGE_MS)
         most_open = OPEN_MEALS - (channel == MEAL)
         while sums["open"] > most_open or (sums["open"] > 0 and sums["meals"][0]["time"] <= due):
-            close_meal(state, time, np.int64(OK), response_rows[closed])
+            close_meal(state, time, float(OK), response_rows[closed])
             closed += sums["last_time"] > 0  # somebody who wears no sensor gets no row
         day = sums["day"]
         if channel == PROFILE or (time >= day["end"] and (channel == GLUCOSE or day["count"] > 0)):
@@ -199,13 +199,13 @@ def _open_meal(sums: np.void, time: float, score: Floats, row: Floats) -> None:
 
 
 @kernel
-def close_meal(state: State, time: float, best_quality: int, row: Floats) -> None:
+def close_meal(state: State, time: float, best_quality: float, row: Floats) -> None:
     """End the oldest window, fill in its `meal_response` row, and learn from it if it is clean."""
     sums = state[0]
     meal, standard = sums["meals"][0], sums["reference_area_per_load"]
     area, peak, minutes = meal["area"], meal["peak"], (meal["peak_time"] - meal["time"]) / _MINUTE
     coverage, load, personal_gi = meal["covered_ms"] / WINDOW_MS, meal["load"], math.nan
-    quality = max(float(best_quality), float(GAP) if coverage < FULL_COVERAGE else meal["fault"])
+    quality = max(best_quality, float(GAP) if coverage < FULL_COVERAGE else meal["fault"])
     if coverage < LEAST_COVERAGE or math.isnan(meal["baseline"]):
         quality = NO_GLUCOSE if coverage < LEAST_COVERAGE else NO_BASELINE
         area = peak = minutes = math.nan

@@ -75,7 +75,7 @@ class Network(ModelPart):
         return len(self.layers[-1].biases)
 
     def standardise(self, rows: ArrayLike) -> Floats:
-        return (self._table(rows) - np.array(self.mean)) / np.array(self.scale)
+        return np.divide(self._table(rows) - self.mean, self.scale, dtype=np.float64)
 
     def predict(self, rows: ArrayLike) -> Floats:
         """A row of outputs for each row of inputs. A NaN input gives NaN outputs."""

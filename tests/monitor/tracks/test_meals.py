@@ -173,6 +173,12 @@ def test_a_move_to_another_zone_counts_each_sample_once():
     assert [(day["mean"], day["quality"]) for day in days] == [(60, "partial"), (100, "ok")]
 
 
+def test_a_meal_before_the_first_glucose_does_not_split_the_day_at_a_move():
+    profile = {"signal": "profile", "time": START + 8 * HOUR, "timezone": "Asia/Tokyo"}
+    days = run_track(TRACK, [meal(), profile, *glucose(range(420, 1900, 5), [100] * 296)])["glucose_daily"]
+    assert [(day["time"], day["quality"]) for day in days] == [(stamp(START + 6 * HOUR), "ok")]
+
+
 def test_silence_gives_a_provisional_day():
     state = TRACK.start()
     run_track(TRACK, glucose(range(0, 1200, 5), [100] * 240, MIDNIGHT), state)

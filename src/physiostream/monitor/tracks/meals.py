@@ -118,7 +118,7 @@ class Meals(Track):
     def warm_up(self) -> None:
         meal = Sample("", "meal", EARLIEST, 0.0, details=Meal())
         self.update(state := self.start(), Block.of([meal], self.signals))
-        close_meal(state, 0.0, PROVISIONAL, np.empty(MEAL_RESPONSE.width))
+        close_meal(state, 0.0, float(PROVISIONAL), np.empty(MEAL_RESPONSE.width))  # as `provisional` calls it
 
     def provisional(self, state: State, now: int) -> Sequence[Floats]:
         person = state[0]
@@ -131,7 +131,7 @@ class Meals(Track):
             return ()
         responses, spare = np.empty((len(overdue), MEAL_RESPONSE.width)), state.copy()
         for eaten, row in zip(overdue, responses, strict=True):
-            close_meal(spare, max(last, eaten), PROVISIONAL, row)
+            close_meal(spare, max(last, eaten), float(PROVISIONAL), row)
         return self._nothing[0], responses, self._days(days)
 
     def _days(self, days: Rows) -> Floats:
