@@ -7,7 +7,7 @@ from pydantic import Field
 from physiostream.estimators.appetite import HUNGRY_MM, Appetite, AppetiteModel, ImputerModel
 from physiostream.estimators.appetite_steps import HORMONES, MEAL, PAPERS, QUALITIES
 from physiostream.estimators.kernel import Floats, State
-from physiostream.monitor.meals import MealScorer
+from physiostream.monitor.meals import MealScore, MealScorer
 from physiostream.monitor.readings import ReadingKind, labels, number
 from physiostream.monitor.signals import APPETITE_SCALES, SIGNALS
 from physiostream.monitor.track import Block, Models, Options, RuleTables, Track
@@ -42,9 +42,10 @@ class Settings(Options):
 
 def with_meal_energy(block: Block, scorer: MealScorer) -> Floats:
     """The block's values, where a meal's is its energy."""
+    if not len(scores := scorer.score_block(block)):
+        return block.values
     values = block.values.copy()
-    for i in (block.channels == MEAL).nonzero()[0].tolist():
-        values[i] = scorer.score(block.samples[i].details).energy_kcal
+    values[block.channels == MEAL] = scores[:, MealScore._fields.index("energy_kcal")]
     return values
 
 

@@ -8,8 +8,8 @@ from pydantic import AfterValidator, Field
 
 from physiostream.estimators.kernel import Floats, State
 from physiostream.estimators.narx import HORIZONS, NO_MEALS, ForecastModel, Narx, NarxModel
-from physiostream.estimators.narx_steps import KNOTS, MEAL
-from physiostream.monitor.meals import MealScorer
+from physiostream.estimators.narx_steps import KNOTS
+from physiostream.monitor.meals import MealScore, MealScorer
 from physiostream.monitor.readings import ReadingKind, number
 from physiostream.monitor.signals import SIGNALS
 from physiostream.monitor.track import Block, Models, Options, RuleTables, Track
@@ -57,9 +57,11 @@ def signals_for(signal: str) -> tuple[str, ...]:
     return (signal, "meal", *(other for other in HORMONES if signal in HORMONES and other != signal))
 
 
+_AMOUNTS = np.array([MealScore._fields.index(name) for name in ("energy_kcal", "carb_g", "glycemic_load")])
+
+
 def meal_amounts(block: Block, scorer: MealScorer) -> Floats:
-    scores = [scorer.score(block.samples[i].details) for i in np.flatnonzero(block.channels == MEAL).tolist()]
-    return np.array([(one.energy_kcal, one.carb_g, one.glycemic_load) for one in scores], np.float64).reshape(-1, 3)
+    return scorer.score_block(block).take(_AMOUNTS, axis=1)
 
 
 class ForecastTrack(Track):
