@@ -2,7 +2,7 @@
 
 python benchmarks/forecast_accuracy.py SAMPLES [EXPORT...]
 
-SAMPLES is the folder that public_samples.py wrote. Each EXPORT is one person's file from a device.
+SAMPLES is the folder that public_samples.py wrote. Each EXPORT has the glucose of other people.
 """
 
 import sys
@@ -74,7 +74,7 @@ if __name__ == "__main__":
     rows = list(accuracy("held out, no meals", held_out))
     shipped = ForecastModel.model_validate(Models()["forecast"]).signals["glucose"]
     for path in map(Path, sys.argv[2:]):
-        (series,) = series_of(Cohort([path], ReadOptions("p01", "UTC"), ["glucose"]), "glucose").values()
-        rows += accuracy(path.name, [(shipped, series)])
+        others = series_of(Cohort([path], ReadOptions(timezone="UTC"), ["glucose"]), "glucose").values()
+        rows += accuracy(path.name, [(shipped, series) for series in others])
     show(rows, Format.table)
     show([warnings(held_out, level) for level in (70, 75, 80)], Format.table)

@@ -2,7 +2,7 @@
 
 python benchmarks/public_samples.py DATA OUT
 
-DATA holds glucose/bigideas_cgm.csv, glucose/bigideas_food.csv and gut-hormones/trials.csv.
+DATA holds glucose/{bigideas_cgm,bigideas_food,hall_standard_meals}.csv and gut-hormones/trials.csv.
 """
 
 import json
@@ -26,11 +26,21 @@ FIRST_VISIT = pd.Timestamp("2024-01-01T09:00Z").timestamp()
 ASSUMED_GI = 55  # the food logs give none
 
 
-def cgm_records(data):
-    """Local times are taken as UTC. Foods logged at one time make one meal."""
-    cgm = pd.read_csv(data / "glucose/bigideas_cgm.csv", parse_dates=["time"]).dropna()
-    for subject, time, value in cgm.drop_duplicates(["subject", "time"]).itertuples(index=False):
+def read_cgm(path):
+    """Local times are taken as UTC."""
+    cgm = pd.read_csv(path, usecols=["subject", "time", "glucose_mg_dl"], parse_dates=["time"], na_values="Low")
+    return cgm.dropna().drop_duplicates(["subject", "time"])
+
+
+def glucose_records(cgm):
+    for subject, time, value in cgm.itertuples(index=False):
         yield {"subject": subject, "signal": "glucose", "time": time.timestamp(), "value": value, "unit": "mg/dL"}
+
+
+def cgm_records(data):
+    """Foods logged at one time make one meal."""
+    cgm = read_cgm(data / "glucose/bigideas_cgm.csv")
+    yield from glucose_records(cgm)
     worn = cgm.groupby("subject").time.agg(["min", "max"])
     log = pd.read_csv(data / "glucose/bigideas_food.csv", parse_dates=["time"])
     for (subject, time), meal in log.groupby(["subject", "time"]).sum(numeric_only=True).iterrows():
@@ -62,5 +72,6 @@ def trial_records(data):
 if __name__ == "__main__":
     data, out = map(Path, sys.argv[1:])
     out.mkdir(parents=True, exist_ok=True)
-    for name, records in (("cgm", cgm_records(data)), ("trials", trial_records(data))):
+    hall = glucose_records(read_cgm(data / "glucose/hall_standard_meals.csv"))
+    for name, records in (("cgm", cgm_records(data)), ("hall", hall), ("trials", trial_records(data))):
         (out / f"{name}.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))

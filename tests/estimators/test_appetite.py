@@ -49,7 +49,7 @@ def test_the_filter_gives_the_gaussian_process_posterior():
     one = diary((0, MEAL, 600), *zip(minutes, FIRST_REPORT + scales, reports, strict=True)).asking(at(130))
     inputs = APPETITE.inputs(*one)[1:]
     population, times, ones = MODEL.network.predict(inputs), np.append(minutes, 130), np.ones(5)
-    loadings = (ones, inputs[:, 0], inputs[:, 2], 1 - 0.6 * inputs[:, 5], ones, inputs[:, 2])
+    loadings = (ones, inputs[:, 0], inputs[:, 2], 1 - 0.6 * inputs[:, 5])
     in_time = sum(
         share * np.outer(loading, loading) * np.exp(-np.abs(times[:, None] - times) / memory)
         for share, memory, loading in zip(MODEL.filter.shares, MODEL.filter.memories_minutes, loadings, strict=True)

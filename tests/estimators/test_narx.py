@@ -69,6 +69,17 @@ def test_it_learns_a_daily_habit_in_any_time_zone():
         assert before_the_last_peak[9] > before_the_last_peak[2] + 15
 
 
+def test_it_believes_a_rise_less_after_a_noisy_spell():
+    def forecast(noisy_hours):
+        minutes = 5 * np.arange(288)
+        values = 120 + 20 * np.sin(minutes / 60)
+        values += np.random.default_rng(0).normal(0, 6, 288) * np.isin(minutes // 60, noisy_hours)
+        values[-13:] = values[-13] + np.append(np.zeros(11), [4, 10])
+        return run(series(minutes, values))[-1, 6]
+
+    assert forecast([19, 20, 21]) < forecast([9, 10, 11]) - 1
+
+
 @pytest.mark.parametrize("step", [0.25, 1, 15])
 def test_other_sampling_rates_beat_the_last_value(step):
     minutes = np.arange(0, 4000, step)

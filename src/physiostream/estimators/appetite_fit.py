@@ -25,9 +25,7 @@ from physiostream.estimators.skip_network import Schedule, SkipNetwork
 SUBSETS = [subset for size in (1, 2, 3) for subset in combinations(range(PAPERS), size)]
 REPORTS = range(FIRST_REPORT, MEAL)
 _LASTING = 180 * 1440
-FILTER = Filter(
-    shares=[0.25, 0.4, 0.4, 0.5, 0.1, 0.05], memories_minutes=[*[_LASTING] * 3, 120, 240, _LASTING], noise=0.1
-)
+FILTER = Filter(shares=[0.3, 0.55, 1, 0.55], memories_minutes=[*[_LASTING] * 3, 85], noise=0.1)
 _SCHEDULE = Schedule(HIDDEN, steps=1500, decay=0.005, direct_decay=0.01)
 _MM, _EXCESS = 20.0, 0.2  # about the standard deviations of a score and of a hormone's excess
 

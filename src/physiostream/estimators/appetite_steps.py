@@ -3,9 +3,8 @@
     scores = network(hormones, their products, their spectra, meals) + what the person's own reports have shown
 
 A hormone enters as its excess, (level - fasting) / (level + fasting), so that assays need not agree. The second term
-is a Kalman filter on the network's errors. Each scale has six hidden parts: three lasting (an offset, and the size of
-a meal's early and late effects), and three passing (a mood that a large meal overrides, one that it does not, and
-the size of this meal's effect).
+is a Kalman filter on the network's errors. Each scale has four hidden parts: three lasting (an offset, and the size of
+a meal's early and late effects), and a passing mood, which a large meal overrides.
 
 The paper is "Feed-forward neural network model for hunger and satiety related VAS score prediction".
 """
@@ -26,7 +25,7 @@ FIRST_REPORT, MEAL, ASK = 4, 8, 9
 WINDOW, TAPERS, BANDS = 8, 2, 3
 """The spectra take this many points a quarter of an hour apart, and give 0, 0.5 and 1 cycles an hour."""
 HIDDEN = (16, 8)
-PARTS = 6
+PARTS = 4
 LOOK_AHEAD = 360
 
 _FADES = (30, 90, 270)  # minutes in which a meal's three traces fall to 1/e
@@ -46,7 +45,7 @@ _SAME_DRAW = 20  # minutes within which samples of different hormones describe o
 _LONGEST_GAP = 100
 _ONSET, _EMPTYING = 4, 120  # minutes for a meal to take effect, and to leave the stomach
 _STALE = 90  # minutes in which a hormone's last excess fades to 1/e
-_THIS_MEAL = PARTS - 1
+_WORK = max(*HIDDEN, PARTS * SCALES)
 _TYPICAL_KCAL = 500.0
 
 
@@ -89,7 +88,7 @@ def advance(state: State, weights: State, times: Floats, channels: Ints, values:
     """
     person, model = state[0], weights[0]
     rows, row = np.empty((len(times), WIDTH)), 0
-    inputs, scores, work = np.zeros(_INPUTS), np.zeros(SCALES), np.zeros((3, PARTS * SCALES))
+    inputs, scores, work = np.zeros(_INPUTS), np.zeros(SCALES), np.zeros((3, _WORK))
     for i in range(len(times)):
         time, channel = times[i] / _MS, channels[i]
         if channel < MEAL and time > person.time:
@@ -97,12 +96,11 @@ def advance(state: State, weights: State, times: Floats, channels: Ints, values:
         if channel < FIRST_REPORT:
             _draw(person, model, time, channel, values[i], inputs, scores, work)
         elif channel == MEAL:
-            _age(person, model, time, True)
             _eat(person, time, values[i], inputs)
             if person.moments == 0:
                 continue
         elif channel != ASK:
-            _age(person, model, time, False)
+            _age(person, model, time)
             _score(person, model, time, inputs, scores, work)
             _report(person, model, channel - FIRST_REPORT, values[i] - scores[channel - FIRST_REPORT], inputs, work)
             person.report_time = time
@@ -213,7 +211,7 @@ def _evaluate(network: Any, inputs: Floats, outputs: Floats, work: Floats) -> No
 @kernel
 def _loading(part: int, inputs: Floats) -> float:
     """How much of a hidden part shows in a score."""
-    return (1.0, inputs[0], inputs[2], 1 - 0.6 * inputs[5], 1.0, inputs[2])[part]
+    return (1.0, inputs[0], inputs[2], 1 - 0.6 * inputs[5])[part]
 
 
 @kernel
@@ -234,15 +232,14 @@ def _score(person: Any, model: Any, time: float, inputs: Floats, scores: Floats,
 
 
 @kernel
-def _age(person: Any, model: Any, time: float, at_meal: bool) -> None:
-    """The filter's prediction step: each part decays towards its prior, and a meal wipes those that it ends."""
-    if time == person.filter_time and not at_meal:
+def _age(person: Any, model: Any, time: float) -> None:
+    """The filter's prediction step: each part decays towards its prior."""
+    if time == person.filter_time:
         return
     left = np.empty(PARTS * SCALES)
     for j in range(len(left)):
         part = j // SCALES
         left[j] = math.exp((person.filter_time - time) / model.memories[part]) if person.filter_time else 0.0
-        left[j] *= not (at_meal and part == _THIS_MEAL)
         person.parts[j] *= left[j]
     for j in range(len(left)):
         for k in range(len(left)):

@@ -8,8 +8,9 @@ import numpy as np
 
 from physiostream.estimators.kernel import Floats, Ints
 from physiostream.estimators.narx import Adaptation, NarxModel, Sampling, Series, scales_and_inputs
+from physiostream.estimators.narx_invented import MealEffect
 from physiostream.estimators.narx_steps import HIDDEN, INPUTS, KNOTS, MEAL, OWN
-from physiostream.estimators.narx_variants import MealEffect, as_other_assay, as_other_sensor, with_less_context
+from physiostream.estimators.narx_variants import as_other_assay, as_other_sensor, with_less_context
 from physiostream.estimators.skip_network import Schedule, SkipNetwork
 
 _MINUTE = 60_000.0
@@ -36,35 +37,35 @@ def sensor_recipe(least_scale: float) -> Recipe:
     return Recipe(
         Sampling(longest_gap_minutes=45, level_share=0.02, least_scale=least_scale, meals_void=False),
         Adaptation(
-            corrected_prior=[*[0.1] * 6, 0.001, 0.0002, 0.005, 0.001, 0.012, 0.015, 0.05, 0.03, 0.01, 0.01],
+            corrected_prior=[*[0.2] * 6, 0.001, 0.0001, 0.005, 0.001, 0.004, 0.015, 0.05, 0.03, 0.004, 0.004],
             plain_prior=[*[2] * 6, 0.05, 0.0005],
-            trust=0.65,
+            trust=0.6,
             conviction=60,
         ),
         Schedule((HIDDEN,), steps=15_000, decay=2e-3, direct_decay=1e-3),
         as_other_sensor,
-        copies=24,
+        copies=60,
         silence=0.5,
         unused=(),
         margin=1.1,
     )
 
 
-def assay_recipe(least_scale: float, effect: MealEffect | None = None) -> Recipe:
-    """For blood draws about a meal, with tens of samples a person."""
+def assay_recipe(least_scale: float, effects: Sequence[MealEffect]) -> Recipe:
+    """For blood draws about a meal, with tens of samples a person. `effects` are its own, then the others'."""
     return Recipe(
         Sampling(longest_gap_minutes=100, level_share=1, least_scale=least_scale, meals_void=True),
         Adaptation(
             corrected_prior=[*[0.04] * 6, 0.02, 0.002, *[0.02] * 8],
             plain_prior=[*[0.1] * 6, 0.3, 0.01],
-            trust=0.95,
-            conviction=5,
+            trust=1,
+            conviction=10,
         ),
-        Schedule((HIDDEN,), steps=1000, decay=0.045, direct_decay=0.05),
-        partial(as_other_assay, effect=effect),
-        copies=16,
+        Schedule((HIDDEN,), steps=1500, decay=0.025, direct_decay=0.1),
+        partial(as_other_assay, effects=effects),
+        copies=32,
         silence=0.1,
-        unused=("habit_by_clock", "recent_pace", "usual_pace", "roughness", "logs_meals"),
+        unused=("habit_by_clock", "pace_by_clock", "logs_meals"),
         margin=1.15,
     )
 

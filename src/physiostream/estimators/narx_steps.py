@@ -34,12 +34,16 @@ INPUTS = (
     *("above_peak", "above_trough", "above_before_meal"),
     *(f"habit_by_{index}_in_{ahead}_min" for index in ("clock", "meal") for ahead in _HABIT_AHEAD),
     *("recent_pace", "usual_pace", "roughness", "gap", "history", "novelty", "logs_meals"),
+    *(f"pace_by_clock_in_{ahead}_min" for ahead in _HABIT_AHEAD),
+    *("persistence", "persistent_5_min_rise", "persistent_15_min_rise"),
+    *(f"surprise_of_rise_to_{lag}_min_ago" for lag in (0, *LAGS[:2])),
     *(f"{what}_fading_in_{fade}_min" for what in ("meal", "energy", "carbohydrate", "load") for fade in _FADES),
     *(f"other_{number}" for number in range(1, OTHERS + 1)),
 )
 _INPUTS = len(INPUTS)
 _LEVELS, _CONTEXT = INPUTS.index("above_mean"), INPUTS.index("recent_pace")
 _CLOCK_HABIT, _MEAL_HABIT = INPUTS.index("habit_by_clock_in_0_min"), INPUTS.index("habit_by_meal_in_0_min")
+_CLOCK_PACE, _TREND = INPUTS.index("pace_by_clock_in_0_min"), INPUTS.index("persistence")
 _MEALS, _OTHERS = INPUTS.index("meal_fading_in_15_min"), INPUTS.index("other_1")
 
 REGRESSORS = (
@@ -55,7 +59,7 @@ _NETWORK, _CORRECTED, _PLAIN, _MIXED, _SPREAD = range(5)  # what is kept of each
 _MS = 60_000.0
 _SLOT_MINUTES = 4.0  # a faster sensor is remembered at this step
 _MEMORY_MINUTES = 3 * 1440.0
-_CLOCK_BINS, _MEAL_BINS = 48, 12
+_CLOCK_BINS, _MEAL_BINS = 24, 12
 _LARGEST_INPUT = 8.0
 _LARGEST_CHANGE = 8.0
 _DRIFT = 1e-4  # the share of its first doubt that a learner regains with each sample, so that a person may change
@@ -66,7 +70,7 @@ _TYPICAL_KCAL, _CARB_G_PER_KCAL, _LOAD_PER_CARB_G = 500.0, 0.12, 0.55
 def new_state(horizons: int, longest: float) -> State:
     slots = int(max(longest, LAGS[-1]) / _SLOT_MINUTES) + 2
     scalars = """time value run_start weight mean swing mean_2_h mean_6_h floor fasting fasts peak trough
-        recent_pace usual_pace bend meal_time before_meal"""
+        recent_pace usual_pace bend agreement power meal_time before_meal"""
 
     def learner(size: int) -> np.dtype[np.void]:
         shapes = {"covariance": (size, size), "gains": (slots, size), "weights": (horizons, size)}
@@ -89,6 +93,7 @@ def new_state(horizons: int, longest: float) -> State:
             ("reach", "f4", (horizons, 2)),  # the interval's two halves, in spreads
             ("meals", "f4", (3, len(_FADES))),
             ("clock_habit", "f4", (_CLOCK_BINS, 2)),  # a mean, and the days behind it
+            ("clock_pace", "f4", (_CLOCK_BINS, 2)),
             ("meal_habit", "f4", (_MEAL_BINS, 2)),
             ("others", "f4", (OTHERS, 3)),  # the last value, the mean, and the count
         ],
@@ -266,11 +271,12 @@ def _observe(person: Any, model: Any, time: float, value: float, inputs: Any) ->
     person.recent_pace += (pace - person.recent_pace) * gap / (gap + 60)
     person.usual_pace += (pace - person.usual_pace) * share
     person.bend += (abs(inputs[0] - inputs[1]) * scale - person.bend) * share
+    _trend(person, model, gap, scale, inputs)
     means = (person.mean, person.mean_2_h, person.mean_6_h, person.floor, person.fasting)
     levels = means + (person.peak, person.trough, person.before_meal if since_meal < 360 else value)  # noqa: RUF005
     for j in range(len(levels)):
         inputs[_LEVELS + j] = (value - levels[j]) * unit
-    _habits(person, time, value - person.mean, minutes, unit, inputs)
+    _habits(person, time, value - person.mean, pace - person.usual_pace, minutes, unit, inputs)
     inputs[_CONTEXT], inputs[_CONTEXT + 1] = person.recent_pace * unit, person.usual_pace * unit
     inputs[_CONTEXT + 2] = person.bend / (person.usual_pace + 0.1 * model.least_scale)
     inputs[_CONTEXT + 3], inputs[_CONTEXT + 4] = minutes / 30, min(time - person.run_start, 60) / 60
@@ -304,12 +310,28 @@ def _lags(person: Any, time: float, value: float, unit: float, inputs: Any) -> f
 
 
 @kernel
-def _habits(person: Any, time: float, excess: float, minutes: float, unit: float, inputs: Any) -> None:
-    """Where this person usually is at this time of day, and this long after a meal. It needs no time zone."""
-    clock, since_meal = (time - 1440 * math.floor(time / 1440)) / 30, time - person.meal_time
+def _trend(person: Any, model: Any, gap: float, scale: float, inputs: Any) -> None:
+    """How far to believe the latest rises. In a sensor's noisy hours one rise says little about the next."""
+    rise, before, share = inputs[0] * scale, inputs[1] * scale, gap / (gap + 120)
+    person.agreement += (rise * before - person.agreement) * share
+    person.power += ((rise * rise + before * before) / 2 - person.power) * share
+    persistence = (person.agreement - person.power / 2) / (person.power + 2 * model.least_scale**2)
+    inputs[_TREND], inputs[_TREND + 1] = persistence, persistence * inputs[0]
+    inputs[_TREND + 2] = persistence * (inputs[0] + inputs[1] + inputs[2])
+    surprise = scale / (person.recent_pace + 0.1 * scale)
+    for j in range(3):
+        inputs[_TREND + 3 + j] = inputs[j] * surprise
+
+
+@kernel
+def _habits(person: Any, time: float, excess: float, haste: float, minutes: float, unit: float, inputs: Any) -> None:
+    """This person's usual level and pace at this time of day, and level this long after a meal, in any time zone."""
+    clock, since_meal = (time - 1440 * math.floor(time / 1440)) / 60, time - person.meal_time
     for j in range(len(_HABIT_AHEAD)):
-        inputs[_CLOCK_HABIT + j] = _recall(person.clock_habit, clock + _HABIT_AHEAD[j] / 30) * unit
-    _memorise(person.clock_habit, clock, excess, minutes / 30)
+        inputs[_CLOCK_HABIT + j] = _recall(person.clock_habit, clock + _HABIT_AHEAD[j] / 60) * unit
+        inputs[_CLOCK_PACE + j] = _recall(person.clock_pace, clock + _HABIT_AHEAD[j] / 60) * unit
+    _memorise(person.clock_habit, clock, excess, minutes / 60)
+    _memorise(person.clock_pace, clock, haste, minutes / 60)
     fed = since_meal < 360
     for j in range(len(_HABIT_AHEAD)):
         place = math.sqrt((since_meal + _HABIT_AHEAD[j]) * 4 / 15)  # finer early on, where responses are quick

@@ -1,6 +1,6 @@
 """Varied copies of a person's series. A network fitted on them also serves people unlike those in the data."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.interpolate import CubicSpline
@@ -8,43 +8,36 @@ from scipy.signal import lfilter
 
 from physiostream.estimators.kernel import Floats, Ints
 from physiostream.estimators.narx import Series
+from physiostream.estimators.narx_invented import MealEffect, daily_waves, log_uniform, visits
 from physiostream.estimators.narx_steps import MEAL, OWN
 
 _MINUTE = 60_000.0
-
-
-class MealEffect(NamedTuple):
-    """An assumed response to 500 kcal, for a hormone that the data has seen only after infusions without energy."""
-
-    log_change: float
-    peak_minutes: tuple[float, float]
+_WEEK = 7 * 1440 * _MINUTE
 
 
 def as_other_sensor(series: Series, rng: np.random.Generator) -> Series:
-    """Slower rises and clearance, and a wandering base, as in diabetes; on a noisier or sparser sensor."""
-    if rng.random() < 0.5:
-        series = _slowed(series, np.exp(rng.uniform(-0.1, 0.9)))
+    """Larger and slower swings about a higher, wandering base, as in diabetes; on a noisier or sparser sensor."""
+    recorded = series.values[series.channels == OWN]
+    series = _with_invented_meals(series, rng) if rng.random() < 0.45 else _sluggish(series, rng)
     own = series.channels == OWN
-    level = series.values[own].mean()
-    swings = series.values[own] - level
-    if rng.random() < 0.5:
-        swings += rng.uniform(0, 3) * _smoothed(swings, rng.uniform(4, 30))
-    if rng.random() < 0.4:
-        wander = _smoothed(_smoothed(rng.normal(size=len(swings)), 10), rng.uniform(20, 120))
-        swings += rng.uniform(0, 1) * swings.std() * wander / np.sqrt(np.mean(wander**2))
-    if rng.random() < 0.5:
-        memory = rng.uniform(1, 5)
-        swings += memory * _smoothed(rng.normal(0, rng.uniform(0, 0.025) * level, len(swings)), memory)
+    swings = series.values[own] - series.values[own].mean()
+    if rng.random() < 0.6:
+        swings += rng.uniform(0, 0.9) * swings.std() * _wander(len(swings), rng.uniform(20, 200), rng)
+    if rng.random() < 0.7:
+        memory, bursts = rng.uniform(1, 5), np.exp(rng.uniform(0, 0.9) * _wander(len(swings), rng.uniform(1, 40), rng))
+        shocks = rng.uniform(0, 0.02) * recorded.mean() * rng.standard_t(4, len(swings)) * _unit(bursts)
+        swings += memory * _smoothed(shocks, memory)
+    level = rng.uniform(0.85, 1.15) * recorded.mean() + rng.uniform(0.5, 2.5) * max(swings.std() - recorded.std(), 0)
     values = series.values.copy()
-    values[own] = np.maximum(rng.uniform(1, 1.5) * level + swings, level / 4)
-    every = 3 if rng.random() < 0.15 else 1
+    values[own] = np.maximum(level + swings, recorded.mean() / 3).round()
+    every = 3 if rng.random() < 0.12 else 1
     return _chosen(series._replace(values=values), np.flatnonzero(~own | ((np.cumsum(own) - 1) % every == 0)))
 
 
-def as_other_assay(series: Series, rng: np.random.Generator, effect: MealEffect | None) -> Series:
-    """Larger or smaller responses, with some draws missed and meals logged less exactly."""
-    if effect and (series.meals[:, 0] == 0).any() and rng.random() < 0.4:
-        series = _fed(series, effect, rng)
+def as_other_assay(series: Series, rng: np.random.Generator, effects: Sequence[MealEffect]) -> Series:
+    """An invented trial; or larger or smaller responses, with some draws missed and meals logged less exactly."""
+    if rng.random() < (0.25 if (series.meals[:, 0] > 0).any() else 0.55):  # real meals are scarce, so keep more
+        return _in_invented_trial(series, effects, rng)
     times, channels, values, meals = series
     own = channels == OWN
     middle = np.median(values[own]) + 1e-9
@@ -66,20 +59,36 @@ def with_less_context(series: Series, chance: float, rng: np.random.Generator) -
     return _chosen(series._replace(meals=meals), np.flatnonzero(heard[series.channels]))
 
 
-def _fed(series: Series, effect: MealEffect, rng: np.random.Generator) -> Series:
-    """Each meal without energy becomes a real one. The person's own swings shrink, and a gamma wave is added."""
-    own, meals = series.channels == OWN, series.meals.copy()
-    middle = np.median(series.values[own]) + 1e-9
-    levels = middle * (series.values / middle) ** rng.uniform(0.25, 1)
-    change, sharpness = effect.log_change * rng.uniform(0.3, 1.5), rng.uniform(0.6, 1.5)
-    peak = np.exp(rng.uniform(*np.log(effect.peak_minutes))) * _MINUTE
-    for meal, time in zip(meals, series.times[series.channels == MEAL], strict=True):
-        if meal[0] == 0:
-            meal[:] = rng.uniform(200, 900), np.nan, np.nan
-            phase = ((series.times - time) / (peak * rng.lognormal(0, 0.15))).clip(0, 50)
-            wave = (phase * np.exp(1 - phase)) ** sharpness * 2 * meal[0] / (meal[0] + 500) * rng.lognormal(0, 0.2)
-            levels *= np.exp(change * wave)
-    return series._replace(values=np.where(own, levels, series.values), meals=meals)
+def _in_invented_trial(series: Series, effects: Sequence[MealEffect], rng: np.random.Generator) -> Series:
+    """Only the person's fasting level remains. Some trials give a drink's energy as none, and it acts all the same."""
+    kcal, minutes, levels = visits(effects, rng)
+    fasting, starts = np.quantile(series.values[series.channels == OWN], 0.2), _WEEK * np.arange(len(kcal))
+    draws = np.add.outer(starts, minutes * _MINUTE).ravel()
+    times: Floats = np.concatenate([starts, *(draws + rng.normal() for _ in levels)])  # assays come in any order
+    channels = np.repeat([MEAL, *levels], [len(starts), *[len(draws)] * len(levels)])
+    values = fasting * np.concatenate([np.zeros(len(starts)), *(level.ravel() for level in levels.values())])
+    meals = np.outer(kcal * (rng.random() > 0.25), [1, np.nan, np.nan])
+    return _chosen(Series(times, channels, values, meals), np.arange(len(times)))
+
+
+def _with_invented_meals(series: Series, rng: np.random.Generator) -> Series:
+    """The recording stays beneath them, and lends its texture."""
+    times, channels, values, _ = _chosen(series, np.flatnonzero(series.channels == OWN))
+    waves = daily_waves(times / _MINUTE, rng)
+    waves = rng.uniform(0.7, 2.5) * values.std() * _unit(waves - waves.mean())
+    return Series(times, channels, rng.uniform(0.3, 1) * values + waves)
+
+
+def _sluggish(series: Series, rng: np.random.Generator) -> Series:
+    """Perhaps with slower and higher rises, and perhaps with slower clearance."""
+    factor = log_uniform(0.9, 3.3, rng) if rng.random() < 0.6 else 1
+    series = _slowed(series, factor) if factor != 1 else series
+    own, values = series.channels == OWN, series.values.copy()
+    swings = values[own] - values[own].mean()
+    if rng.random() < 0.5:
+        swings += rng.uniform(0, 3) * _smoothed(swings, rng.uniform(4, 30))
+    values[own] = swings * factor ** rng.random()
+    return series._replace(values=values)
 
 
 def _slowed(series: Series, factor: float) -> Series:
@@ -95,6 +104,14 @@ def _slowed(series: Series, factor: float) -> Series:
     values = np.where(own, CubicSpline(times, series.values[own][first])(source), series.values)
     moved = np.where(own, series.times, times[0] + (series.times - times[0]) * factor)
     return _chosen(Series(moved, series.channels, values, series.meals), np.flatnonzero(~own | recorded))
+
+
+def _wander(length: int, samples: float, rng: np.random.Generator) -> Floats:
+    return _unit(_smoothed(_smoothed(rng.normal(size=length), 8), samples))
+
+
+def _unit(values: Floats) -> Floats:
+    return np.asarray(values / (np.sqrt(np.mean(values**2)) + 1e-9))
 
 
 def _smoothed(values: Floats, samples: float) -> Floats:

@@ -11,8 +11,8 @@ from physiostream.estimators.kernel import Floats
 from physiostream.estimators.models import Model
 from physiostream.estimators.narx import HORIZONS, ForecastModel, Narx, NarxModel, Series
 from physiostream.estimators.narx_fit import Recipe, answers, assay_recipe, fit_narx, sensor_recipe
+from physiostream.estimators.narx_invented import MealEffect
 from physiostream.estimators.narx_steps import OWN
-from physiostream.estimators.narx_variants import MealEffect
 from physiostream.monitor.events import Record
 from physiostream.monitor.meals import MealScorer
 from physiostream.monitor.signals import SIGNALS
@@ -23,14 +23,19 @@ from physiostream.monitor.tracks.forecast import FORECAST_SIGNALS, meal_amounts,
 log = logging.getLogger(__name__)
 
 SIGNALS_READ = (*FORECAST_SIGNALS, "meal")
-RECIPES = {  # each with about the smallest change that its assay or sensor shows
-    "glucose": sensor_recipe(1),
-    "glp1": assay_recipe(0.2, MealEffect(0.6, (25, 90))),
-    "cck": assay_recipe(0.2),
-    "pyy": assay_recipe(2, MealEffect(0.45, (45, 150))),
-    "ghrelin": assay_recipe(2, MealEffect(-0.45, (45, 130)))._replace(margin=1.45),  # it has the fewest draws
-    "insulin": assay_recipe(0.5),
+_EFFECTS = {
+    "glp1": MealEffect(0.75, (15, 55)),
+    "cck": MealEffect(1.2, (10, 60)),
+    "pyy": MealEffect(0.45, (25, 120)),
+    "ghrelin": MealEffect(-0.45, (35, 110)),
+    "insulin": MealEffect(1.9, (22, 60)),
 }
+_LEAST_CHANGES = {"glp1": 0.2, "cck": 0.2, "pyy": 2, "ghrelin": 2, "insulin": 0.5}  # about the least that assays show
+RECIPES = {"glucose": sensor_recipe(1)} | {
+    hormone: assay_recipe(least, [_EFFECTS[name] for name in signals_for(hormone) if name != "meal"])
+    for hormone, least in _LEAST_CHANGES.items()
+}
+RECIPES["ghrelin"] = RECIPES["ghrelin"]._replace(margin=1.35)  # it has the fewest real draws
 _FEWEST_PAIRS = 5
 
 

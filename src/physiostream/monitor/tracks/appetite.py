@@ -51,7 +51,7 @@ def with_meal_energy(block: Block, scorer: MealScorer) -> Floats:
 
 class AppetiteTrack(Track):
     name = "appetite"
-    version = 1
+    version = 2
     signals = (*HORMONES, *APPETITE_SCALES, "meal")
     readings = (APPETITE,)
 

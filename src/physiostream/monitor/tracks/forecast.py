@@ -65,7 +65,7 @@ def meal_amounts(block: Block, scorer: MealScorer) -> Floats:
 
 
 class ForecastTrack(Track):
-    version = 1
+    version = 2
 
     def __init__(self, signal: str, model: NarxModel, horizons: Sequence[int], scorer: MealScorer) -> None:
         self.name, self.signals = f"{signal}_forecast", signals_for(signal)
