@@ -10,7 +10,7 @@ from physiostream.monitor.admission import admit, remove
 from physiostream.monitor.desk import Case, Desk
 from physiostream.monitor.events import Notice
 from physiostream.monitor.gate import Clock, Gate
-from physiostream.monitor.lane import ALL_SIGNALS, Lane, Plan, Step, TrackError
+from physiostream.monitor.lane import Arrival, Lane, Plan, Step, TrackError
 from physiostream.monitor.log import Log
 from physiostream.monitor.memory_log import MemoryLog
 from physiostream.monitor.outcome import Outcome
@@ -20,10 +20,11 @@ from physiostream.monitor.roster import Enrolment
 from physiostream.monitor.rulebook import RuleBook, RuleSet
 from physiostream.monitor.samples import Sample
 from physiostream.monitor.settings import Settings
+from physiostream.monitor.signals import SIGNALS
 from physiostream.monitor.silence import Silence
 from physiostream.monitor.telling import tell_rebuild, tell_step
 from physiostream.monitor.times import BEGINNING, END, SECOND
-from physiostream.monitor.track import Block, sample_order
+from physiostream.monitor.track import sample_order
 from physiostream.monitor.watch import Change, Condition
 
 __all__ = ["Clock", "Engine"]
@@ -57,7 +58,7 @@ class Engine:
         plans = [Plan(track, stored=True) for track in self.tracks]
         plans += [Plan(track, stored=False) for track in self._rulebook.measured]
         self._plans = {plan.track.name: plan for plan in plans}
-        self._fed_by = {signal: [plan for plan in plans if signal in plan.track.signals] for signal in ALL_SIGNALS}
+        self._fed_by = {signal: [plan for plan in plans if signal in plan.track.signals] for signal in SIGNALS}
         self.reload()
 
     def reload(self) -> None:
@@ -189,16 +190,15 @@ class Engine:
         if len(parts) > 1:
             admitted.sort(key=sample_order)
         outcome.stored += admitted
-        shared, first = Block.of(admitted, ALL_SIGNALS), sample_order(admitted[0])
+        arrival, first = Arrival(admitted), sample_order(admitted[0])
         for lane in lanes:
             if lane is None:
                 continue
-            is_in_order = first > lane.position
-            fresh = admitted if is_in_order else self._mark_late(lane, admitted, now, notify)
+            fresh = arrival if first > lane.position else Arrival(self._mark_late(lane, admitted, now, notify))
             try:
-                step = lane.advance(fresh, shared if is_in_order else None, thorough=subject.name in self.desk.open)
+                step = lane.advance(fresh, thorough=subject.name in self.desk.open)
             except TrackError as error:
-                self._quarantine(subject, lane.plan, fresh[0].time, error, now, outcome)
+                self._quarantine(subject, lane.plan, fresh.samples[0].time, error, now, outcome)
                 continue
             if step is not None:
                 self._emit(lane, step, now, present, outcome)

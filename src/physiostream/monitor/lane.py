@@ -5,6 +5,7 @@ import heapq
 import json
 from collections.abc import Iterator, Sequence
 from itertools import dropwhile, islice
+from operator import attrgetter
 
 import msgspec
 import numpy as np
@@ -22,7 +23,9 @@ from physiostream.monitor.watch import Change, Condition, Watch
 CHECKPOINT_EVERY = 512
 """Samples. Running this many again takes a few milliseconds."""
 _SAMPLES_AT_ONCE = 2048
-ALL_SIGNALS = tuple(SIGNALS)
+_SHORTEST_RUN = 8
+_CHANNELS = {name: channel for channel, name in enumerate(SIGNALS)}
+_origin = attrgetter("signal", "device", "action")
 
 
 class TrackError(Exception):
@@ -36,7 +39,7 @@ class Plan:
         self.track, self.stored = track, stored
         self.awaited = frozenset(track.waits_for)
         self.takeover_ms = {signal: SIGNALS[signal].takeover_ms for signal in track.signals}
-        self.channels = np.array([track.signals.index(name) if name in track.signals else -1 for name in ALL_SIGNALS])
+        self.channels = np.array([track.signals.index(name) if name in track.signals else -1 for name in SIGNALS])
         settings = json.dumps(dict(track.settings), sort_keys=True)
         fresh = track.start()
         layouts = [kind.describe() for kind in track.readings]
@@ -44,6 +47,17 @@ class Plan:
         self.made_by = Provenance(
             track.name, track.version, settings, hashlib.sha256(described.encode()).hexdigest()[:12]
         )
+
+
+class Arrival:
+    """Some of a subject's samples, in order. Their columns are made once, for all the tracks."""
+
+    def __init__(self, samples: Sequence[Sample]) -> None:
+        self.samples = samples
+        self.times = np.array([sample.time for sample in samples], np.float64)
+        self.values = np.array([sample.value for sample in samples], np.float64)
+        self.channels = np.array([_CHANNELS[sample.signal] for sample in samples], np.int64)
+        self.is_one_run = len(samples) > _SHORTEST_RUN and len(set(map(_origin, samples))) == 1
 
 
 class Feeder(Struct, array_like=True, gc=False):
@@ -92,13 +106,17 @@ class Lane:
             return takeover_ms is not None
         return late.device == feeder.device or not feeder.unbroken_since < late.time < feeder.last + takeover_ms
 
-    def advance(self, samples: Sequence[Sample], shared: Block | None = None, *, thorough: bool = False) -> Step | None:
-        """Take samples from after `position`. `shared` has their columns already, with `ALL_SIGNALS` as channels."""
-        taken = self._take(samples)
+    def advance(self, arrival: Arrival, *, thorough: bool = False) -> Step | None:
+        """Take samples from after `position`."""
+        samples = arrival.samples
+        if arrival.is_one_run:  # once its first sample is taken so are the rest, and only the last moves the feeder
+            taken = samples if self._take(samples[:1]) and self._take(samples[-1:]) else self._take(samples)
+        else:
+            taken = self._take(samples)
         if not taken:
             return None
-        if shared is not None and len(taken) == len(shared.samples):
-            block = Block(shared.times, self.plan.channels[shared.channels], shared.values, taken)
+        if len(taken) == len(samples):
+            block = Block(arrival.times, self.plan.channels[arrival.channels], arrival.values, taken)
         else:
             block = Block.of(taken, self.plan.track.signals)
         self.position = sample_order(taken[-1])
@@ -119,7 +137,7 @@ class Lane:
         logged = [log.samples(self.subject, signal, start[0], END) for signal in self.plan.track.signals]
         samples = dropwhile(lambda sample: sample_order(sample) <= start, heapq.merge(*logged, key=sample_order))
         while some := list(islice(samples, _SAMPLES_AT_ONCE)):
-            if step := self.advance(some, thorough=True):
+            if step := self.advance(Arrival(some), thorough=True):
                 yield step
                 self.checkpoint(log)
 

@@ -1,4 +1,4 @@
-"""The engine's log, in SQL. Appended chunks wait in memory, so that a batch is one statement and a short lock."""
+"""The engine's log, in SQL. New rows wait in memory, so that a batch is one statement and a short lock."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from physiostream.adapters.store.chunks import ROWS_A_CHUNK, Chunk, Kind, pack_samples, pieces, unpack_samples
-from physiostream.adapters.store.reader import Reader
+from physiostream.adapters.store.reader import Reader, StoredAlert
 from physiostream.adapters.store.schema import PER_SUBJECT, Database, Row
 from physiostream.monitor.events import Alert
 from physiostream.monitor.log import Provenance
@@ -19,12 +19,16 @@ _PUT_CHUNK = (
     "INSERT INTO chunks VALUES (?, ?, ?, ?, ?)"
     " ON CONFLICT (series, time, serial) DO UPDATE SET maker = excluded.maker, data = excluded.data"
 )
+_PUT_ALERT = (
+    "INSERT INTO alerts (id, subject, rule, time, notified, body) VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING"
+)
 
 
 class Store(Reader):
     def __init__(self, database: Database) -> None:
         super().__init__(database)
         self._waiting: list[Row] = []
+        self._waiting_alerts: list[Row] = []
         self._series: dict[tuple[str, Kind, str], int] = {}
         self._maker_ids: dict[tuple[Provenance, ReadingKind], int] = {}
         self._has_erased = False
@@ -37,7 +41,7 @@ class Store(Reader):
             self.database.scrub()
 
     def rollback(self) -> None:
-        for cache in (self._waiting, self._series, self._maker_ids, self._makers):
+        for cache in (self._waiting, self._waiting_alerts, self._series, self._maker_ids, self._makers):
             cache.clear()
         self.database.rollback()
 
@@ -106,22 +110,20 @@ class Store(Reader):
         )
 
     def record_alert(self, alert: Alert, *, notified: bool) -> None:
+        time, body = from_datetime(alert.time), msgspec.json.encode(alert)
         if notified:  # not an update, so that it gets a new number
+            self._flush()
             self.database.write("DELETE FROM alerts WHERE id = ?", alert.id)
-        self.database.write(
-            "INSERT INTO alerts (id, subject, rule, time, notified, body) VALUES (?, ?, ?, ?, ?, ?)"
-            " ON CONFLICT (id) DO NOTHING",
-            *(
-                alert.id,
-                alert.subject,
-                alert.rule,
-                from_datetime(alert.time),
-                int(notified),
-                msgspec.json.encode(alert),
-            ),
-        )
+        self._waiting_alerts.append((alert.id, alert.subject, alert.rule, time, int(notified), body))
+        if notified:
+            self._flush()
+
+    def alerts(self, subject: str | None = None, after: int = 0) -> Iterator[StoredAlert]:
+        self._flush()
+        return super().alerts(subject, after)
 
     def drop_unnotified_alerts(self, subject: str, rule: str, since: int) -> None:
+        self._flush()
         sql = "DELETE FROM alerts WHERE subject = ? AND rule = ? AND time >= ? AND notified = 0"
         self.database.write(sql, subject, rule, since)
 
@@ -148,9 +150,10 @@ class Store(Reader):
         return super()._chunks(subject, kind, name, start, end)
 
     def _flush(self) -> None:
-        if self._waiting:
-            self.database.write_many(_PUT_CHUNK, self._waiting)
-            self._waiting.clear()
+        for sql, rows in ((_PUT_CHUNK, self._waiting), (_PUT_ALERT, self._waiting_alerts)):
+            if rows:
+                self.database.write_many(sql, rows)
+                rows.clear()
 
     def _own_series(self, subject: str, kind: Kind, name: str) -> int:
         key = subject, kind, name
