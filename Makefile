@@ -1,13 +1,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+RUNNABLE := $(VENV)/runnable
 INSTALLED := $(VENV)/installed
 
 .PHONY: install demo test lint bench soak constraints
 
 install: $(INSTALLED)
 
-demo: $(INSTALLED)
+demo: $(RUNNABLE)
 	$(BIN)/physiostream demo $(ARGS)
 
 test: $(INSTALLED)
@@ -28,9 +30,13 @@ soak: $(INSTALLED)
 constraints: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet --all-extras --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o constraints.txt
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(RUNNABLE): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(PIP) --editable .
 	touch $@
 
--include cluster.mk
+$(INSTALLED): $(RUNNABLE)
+	$(PIP) --editable '.[dev]'
+	touch $@
+
+include cluster.mk
