@@ -263,3 +263,22 @@ def test_a_flood_of_new_ids_is_refused_past_the_limit_and_harms_nobody():
     assert reasons(line) == ["too_many_subjects"] * 451
     assert line.store.subject_count() == 50 and line.engine.subjects_in_memory == 10
     assert line.alerts() == [FIRING]
+
+
+GAP = [
+    *(glucose(minutes, 100) for minutes in (0, 5, 10, 15)),
+    *({"signal": "meal", "time": at(minutes)} for minutes in (40, 120, 150)),
+    *(glucose(minutes, 100) for minutes in (180, 185)),
+]
+
+
+def silences(line):
+    return [(alert["state"], alert["time"]) for alert in line.told("alert", rule="sensor_silent")]
+
+
+def test_the_grace_period_hides_no_silence_on_the_samples_clock():
+    line = Timeline(clock="samples")
+    line.engine.silence.listen_from(at(10_000))
+    for sample in GAP:
+        line.send(sample, 10_000)
+    assert silences(line) == [("firing", stamp(at(120))), ("resolved", stamp(at(180)))]

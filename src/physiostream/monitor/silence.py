@@ -87,14 +87,14 @@ class Silence:
         stream.last = max(newest_before, samples[-1].time)
 
     def check(self, subject: str, now: int, events: list[Event]) -> None:
-        """Judge one subject on its own clock."""
-        for lapse in self._lapses(subject, now, events):
+        """Judge one subject on its own clock, which stands still while the engine hears nothing."""
+        for lapse in self._lapses(subject, now, BEGINNING, events):
             self._fire(lapse, now, events)
 
     def sweep(self, now: int, events: list[Event]) -> None:
         """Judge everybody. Many streams that stop together are one notice: the fault is not theirs."""
         due = [subject for subject, time in self._due.items() if time <= now]
-        lapses = [lapse for subject in due for lapse in self._lapses(subject, now, events)]
+        lapses = [lapse for subject in due for lapse in self._lapses(subject, now, self._listening_since, events)]
         storm = max(_STORM_SUBJECTS, _STORM_SHARE * len(self._streams))
         rules = self._rules(COHORT).rules
         for found in list(self._desk.open.get(COHORT, {}).values()):
@@ -114,7 +114,7 @@ class Silence:
                 for lapse in together:
                     self._fire(lapse, now, events)
 
-    def _lapses(self, subject: str, now: int, events: list[Event]) -> Iterator[_Lapse]:
+    def _lapses(self, subject: str, now: int, listening_since: int, events: list[Event]) -> Iterator[_Lapse]:
         """Those that have no alert yet. It also resolves the alerts of streams that are back, or no longer expected."""
         due = END
         for name, rule in self._rules(subject).silence:
@@ -129,7 +129,7 @@ class Silence:
                 if found and now - last <= limit_ms:
                     self._desk.report(case, Change(False, now, last, rule.severity), now, events)
                 if now - last > limit_ms // 2 and not (found and found.is_breaching):
-                    patient, due = now - self._listening_since < min(self._grace_ms, limit_ms), BEGINNING
+                    patient, due = now - listening_since < min(self._grace_ms, limit_ms), BEGINNING
                     yield _Lapse(case, last, limit_ms, now - last > limit_ms and not patient)
         self._due[subject] = due
 
