@@ -282,3 +282,11 @@ def test_the_grace_period_hides_no_silence_on_the_samples_clock():
     for sample in GAP:
         line.send(sample, 10_000)
     assert silences(line) == [("firing", stamp(at(120))), ("resolved", stamp(at(180)))]
+
+
+@pytest.mark.parametrize("cut", range(len(GAP)))
+def test_a_silence_on_the_samples_clock_does_not_depend_on_the_batches(cut):
+    line = Timeline(clock="samples")
+    line.send(GAP[:cut], 10_000)
+    line.send(GAP[cut:], 10_000)
+    assert silences(line) == [("firing", stamp(at(120))), ("resolved", stamp(at(180)))]

@@ -1,7 +1,7 @@
 """The engine: it takes samples and the time, and gives readings and events. It does no input or output."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,7 +18,7 @@ from physiostream.monitor.readings import Readings
 from physiostream.monitor.rebuilds import Mark, Marks, rebuild
 from physiostream.monitor.roster import Enrolment
 from physiostream.monitor.rulebook import RuleBook, RuleSet
-from physiostream.monitor.samples import Sample
+from physiostream.monitor.samples import Sample, by_signal
 from physiostream.monitor.settings import Settings
 from physiostream.monitor.signals import SIGNALS
 from physiostream.monitor.silence import Silence
@@ -145,7 +145,7 @@ class Engine:
         count = 0
         for name, own in _by_subject(samples).items():
             was_counted = bool(self.log.newest(name))
-            for signal, part in _by_signal(own).items():
+            for signal, part in by_signal(own).items():
                 removed = remove(self.log, part)
                 count += len(removed)
                 for plan in self._fed_by[signal] if removed else ():
@@ -169,7 +169,7 @@ class Engine:
         self.silence.forget(name)
 
     def _feed(self, subject: Subject, samples: list[Sample], now: int, notify: bool, outcome: Outcome) -> None:
-        parts = _by_signal(samples)
+        parts = by_signal(samples)
         # Lanes load first, because loading runs whatever the log has.
         lanes = [
             subject.lanes.get(plan.track.name) or self._lane(subject, plan, samples[0].time, now, outcome)
@@ -177,13 +177,17 @@ class Engine:
             if not (awaited := plan.awaited) or not (awaited.isdisjoint(parts) and awaited.isdisjoint(subject.newest))
         ]
         present = self._present(subject, now) if notify else END
+        # On its own clock, only another signal can show that a stream is silent.
+        is_judged = self.clock == "samples" and notify
+        is_judged = is_judged and (len({*subject.newest, *parts}) > 1 or subject.name in self.desk.open)
+        newest_before = dict(subject.newest) if is_judged else {}
         admitted: list[Sample] = []
         for signal, part in parts.items():
             newest = subject.newest.get(signal, BEGINNING)
             if new := admit(self.log, part, newest, outcome):
                 admitted += new
                 subject.newest[signal] = max(newest, new[-1].time)
-                if new[-1].action != "retract":
+                if not is_judged:
                     self.silence.heard(new, newest, present)
         if not admitted:
             return
@@ -202,8 +206,8 @@ class Engine:
                 continue
             if step is not None:
                 self._emit(lane, step, now, present, outcome)
-        if self.clock == "samples" and notify and (len(subject.newest) > 1 or subject.name in self.desk.open):
-            self.silence.check(subject.name, self._present(subject, now), outcome.events)
+        if is_judged:
+            self.silence.follow(admitted, newest_before, outcome.events)
 
     def _mark_late(self, lane: Lane, samples: list[Sample], now: int, notify: bool) -> list[Sample]:
         """Ask for a rebuild from the first late sample that matters, and give those that are not late."""
@@ -331,11 +335,4 @@ def _by_subject(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
         groups[sample.subject].append(sample)
     for group in groups.values():
         group.sort(key=sample_order)
-    return groups
-
-
-def _by_signal(samples: Sequence[Sample]) -> dict[str, list[Sample]]:
-    groups: dict[str, list[Sample]] = defaultdict(list)
-    for sample in samples:
-        groups[sample.signal].append(sample)
     return groups

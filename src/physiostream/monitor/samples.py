@@ -3,6 +3,8 @@
 import math
 import re
 import reprlib
+from collections import defaultdict
+from collections.abc import Sequence
 from datetime import datetime
 from difflib import get_close_matches
 from functools import cache, lru_cache
@@ -107,6 +109,13 @@ def checked_subject(subject: str | None) -> str:
     if not SUBJECT_ID.fullmatch(subject):
         raise RefusedError("bad_subject", f"subject {_quote(subject)} is not 1 to 64 letters, digits, - and _")
     return subject
+
+
+def by_signal(samples: Sequence[Sample]) -> dict[str, list[Sample]]:
+    groups: dict[str, list[Sample]] = defaultdict(list)
+    for sample in samples:
+        groups[sample.signal].append(sample)
+    return groups
 
 
 def to_record(sample: Sample) -> dict[str, Any]:

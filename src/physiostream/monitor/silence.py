@@ -1,7 +1,10 @@
 """Notice streams that have stopped."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise, product
+from operator import attrgetter
 
 from physiostream.monitor.desk import COHORT, Case, Desk
 from physiostream.monitor.events import Event
@@ -9,7 +12,8 @@ from physiostream.monitor.log import Log
 from physiostream.monitor.notes import Notes
 from physiostream.monitor.roster import Enrolment
 from physiostream.monitor.rulebook import RuleSet
-from physiostream.monitor.samples import Sample
+from physiostream.monitor.rules import Rule
+from physiostream.monitor.samples import Sample, by_signal
 from physiostream.monitor.signals import SIGNALS
 from physiostream.monitor.times import BEGINNING, END, MINUTE, from_datetime, stamp
 from physiostream.monitor.watch import Change
@@ -18,6 +22,7 @@ STREAMING_AFTER = 3
 """Samples in a row, each within the freshness limit of the one before."""
 _STORM_SUBJECTS, _STORM_SHARE = 5, 0.1
 _RECHECK_MS = 5 * MINUTE
+_time = attrgetter("time")
 
 
 @dataclass(slots=True)
@@ -68,6 +73,8 @@ class Silence:
 
     def heard(self, samples: Sequence[Sample], newest_before: int, now: int) -> None:
         """Take new, ordered samples of one subject and signal."""
+        if samples[-1].action == "retract":
+            return
         subject, signal = samples[0].subject, SIGNALS[samples[0].signal]
         streams = self._streams.get(subject)
         stream = streams.get(signal.name) if streams else None
@@ -86,10 +93,19 @@ class Silence:
             self._due[subject] = BEGINNING
         stream.last = max(newest_before, samples[-1].time)
 
-    def check(self, subject: str, now: int, events: list[Event]) -> None:
-        """Judge one subject on its own clock, which stands still while the engine hears nothing."""
-        for lapse in self._lapses(subject, now, BEGINNING, events):
-            self._fire(lapse, now, events)
+    def follow(self, samples: Sequence[Sample], newest: dict[str, int], events: list[Event]) -> None:
+        """Hear one subject's new, ordered samples, and judge it on its own clock. It brings `newest` up to date.
+
+        That clock stands still while the engine hears nothing, so there is no grace period.
+        """
+        for start, stop in pairwise([0, *sorted({*self._turns(samples, newest), len(samples)})]):
+            before = max(newest.values(), default=BEGINNING)
+            for signal, part in by_signal(samples[start:stop]).items():
+                self.heard(part, last := newest.get(signal, BEGINNING), before)
+                newest[signal] = max(last, part[-1].time)
+            now = max(newest.values())
+            for lapse in self._lapses(samples[0].subject, now, BEGINNING, events):
+                self._fire(lapse, now, events)
 
     def sweep(self, now: int, events: list[Event]) -> None:
         """Judge everybody. Many streams that stop together are one notice: the fault is not theirs."""
@@ -114,6 +130,17 @@ class Silence:
                 for lapse in together:
                     self._fire(lapse, now, events)
 
+    def _turns(self, samples: Sequence[Sample], newest: dict[str, int]) -> Iterator[int]:
+        """How many of `samples` have come whenever a gap outlasts its limit, and when it ends."""
+        subject, parts = samples[0].subject, by_signal(samples)
+        watched = {*self._streams.get(subject, ()), *(signal for signal in parts if SIGNALS[signal].streams)}
+        for signal, (_, rule) in product(watched, self._rules(subject).silence):
+            limit_ms = _limit_ms(rule, signal)
+            times = [newest.get(signal, BEGINNING), *map(_time, parts.get(signal, ())), END]
+            for turn in [turn for a, b in pairwise(times) if b - a > limit_ms for turn in (a + limit_ms + 1, b)]:
+                if (index := bisect_left(samples, turn, key=_time)) < len(samples):
+                    yield bisect_right(samples, samples[index].time, key=_time)
+
     def _lapses(self, subject: str, now: int, listening_since: int, events: list[Event]) -> Iterator[_Lapse]:
         """Those that have no alert yet. It also resolves the alerts of streams that are back, or no longer expected."""
         due = END
@@ -121,7 +148,7 @@ class Silence:
             for signal, stream in self._streams.get(subject, {}).items():
                 if rule.on not in ("", signal):
                     continue
-                limit_ms = SIGNALS[signal].fresh_ms if rule.silent is True else int(rule.silent)
+                limit_ms = _limit_ms(rule, signal)
                 if stream.last is None:
                     stream.last = self._log.newest(subject).get(signal, BEGINNING)
                 last, case = self._counted_from(subject, signal, stream, now), Case(subject, name, signal, rule)
@@ -150,6 +177,10 @@ class Silence:
             self._desk.report(
                 lapse.case, Change(True, now, lapse.last, lapse.case.rule.severity, None, detail), now, events
             )
+
+
+def _limit_ms(rule: Rule, signal: str) -> int:
+    return SIGNALS[signal].fresh_ms if rule.silent is True else int(rule.silent)
 
 
 def _stopped_near(lapses: list[_Lapse], case: Case, time: int) -> tuple[list[_Lapse], list[_Lapse]]:
