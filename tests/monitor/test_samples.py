@@ -55,6 +55,7 @@ def test_every_way_to_write_a_time(time):
         ({"subject": "p02"}, "bad_subject"),
         ({"device": "x" * 1000}, "bad_field"),
         ({"signal": "tap"}, "missing_field"),
+        ({"signal": "meal", "value": 60, "unit": "g"}, "bad_field"),
         ({"signal": "profile", "time_zone": "Europe/Paris"}, "bad_field"),
         ({"signal": "profile", "timezone": "Paris"}, "bad_field"),
     ],
@@ -85,3 +86,7 @@ def test_no_junk_sinks_a_good_sample_in_its_batch(batch):
     line.send([*batch, GOOD | {"device": "the last one"}])
     assert "the last one" in [sample.get("device") for sample in line.stored("samples")]
     assert len(line.stored("samples")) + len(line.told("reject")) <= len(batch) + 1
+
+
+def test_a_meal_s_value_in_kcal_is_its_energy():
+    assert parse_sample(GOOD | {"signal": "meal", "value": 500, "unit": "kcal"}, "p01").details.energy_kcal == 500

@@ -13,9 +13,11 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from physiostream.monitor.details.meal import Meal
 from physiostream.monitor.events import Reject
 from physiostream.monitor.signals import SIGNALS, Signal
 from physiostream.monitor.times import SECOND, stamp
+from physiostream.monitor.units import spelling
 
 EARLIEST = 946_684_800_000
 """The year 2000. Anything before it comes from a clock that was never set."""
@@ -97,7 +99,7 @@ def parse_sample(record: object, subject: str | None = None) -> Sample:
     elif signal.details is None:
         value, censored = _measurement(message, signal)
     else:
-        details = _details(record, signal.details)
+        details = _details(record, message, signal.details)
     device, boot = message.device or "", message.boot or ""
     return Sample(subject, signal.name, time, value, device, censored, details, message.action, message.seq, boot)
 
@@ -182,14 +184,20 @@ def _impossible(sent: float, unit: str, signal: Signal) -> RefusedError:
     return RefusedError("impossible_value", message)
 
 
-def _details(record: Any, shape: type[Struct]) -> Struct:
+def _details(record: Any, message: Message, shape: type[Struct]) -> Struct:
     for key in record.keys() - _keys(shape):  # other fields are welcome, but a misspelt one would be lost silently
         if meant := _nearly(key[:64], shape):
             raise RefusedError("bad_field", f"there is no field {_quote(key)}; is it {meant}?")
     try:
-        return msgspec.convert(record, shape)
+        if message.value is not None and shape is Meal and spelling(message.unit or "") == "kcal":
+            return msgspec.convert({"energy_kcal": message.value} | record, shape)  # as a long table has it
+        details = msgspec.convert(record, shape)
     except msgspec.ValidationError as error:
         raise _explain(error, record) from None
+    if message.value is not None and message.unit and not msgspec.to_builtins(details):  # nothing else would be kept
+        fields = ", ".join(shape.__struct_fields__)
+        raise RefusedError("bad_field", f"a {message.signal} sample has no value; its fields are {fields}")
+    return details
 
 
 @cache

@@ -245,3 +245,10 @@ def test_a_damaged_file_never_crashes(tmp_path_factory, path, data):
         assert all(isinstance(item, Sample | Reject) for item in read(damaged, subject="p", timezone="Europe/Berlin"))
     except UserError as error:
         assert path.name in str(error)
+
+
+def test_a_meal_s_value_is_kept_or_refused_and_never_dropped(tmp_path):
+    rows = [f"p01,{NINE},meal,{cells}\n" for cells in ("500,kcal", "60,g", "lunch,", "NA,kcal")]
+    energy, grams, *bare = read(saved(tmp_path, LONG + "".join(rows)))
+    assert (energy.details.energy_kcal, grams.reason) == (500, "bad_field")
+    assert [meal.details.energy_kcal for meal in bare] == [None, None]

@@ -116,10 +116,10 @@ class Plain(Layout):
             return repr(name[:40])  # a lab's other tests; under our own column name, it is a misspelling
         signal = measure.signal if measure else name
         record = {"signal": signal, **shared, **_more(self.cell(row, "more"))}
+        sign, value = self.cell(row, "comparator"), self.cell(row, "value")
         if measure and SIGNALS[signal].details:
-            return column, record | self._details(signal, row)
-        sign = self.cell(row, "comparator")
-        value = self.cell(row, "value")
+            quantity = {} if value.lower() in MISSING else {"value": value, "unit": unit}
+            return column, record | quantity | self._details(signal, row)
         return column, record | _quantity(signal, sign + value if sign[:1] in "<>≤≥" else value, unit)
 
     def _details(self, signal: str, row: Row) -> Record:

@@ -183,7 +183,7 @@ class _Table:
     def _read_numbers(self, record: Record) -> None:
         signal = SIGNALS.get(record["signal"]) if isinstance(record["signal"], str) else None
         if signal and signal.details:
-            for key in signal.details.__struct_fields__:
+            for key in ("value", *signal.details.__struct_fields__):
                 if isinstance(text := record.get(key), str) and (number := self.numbers.read(text)) is not None:
                     record[key] = int(number) if number.is_integer() else number
         elif signal and isinstance(text := record.get("value"), str):
