@@ -290,3 +290,10 @@ def test_a_silence_on_the_samples_clock_does_not_depend_on_the_batches(cut):
     line.send(GAP[:cut], 10_000)
     line.send(GAP[cut:], 10_000)
     assert silences(line) == [("firing", stamp(at(120))), ("resolved", stamp(at(180)))]
+
+
+@pytest.mark.parametrize(("minutes_late", "told"), [(45, [("firing", "info")]), (200, [])])
+def test_a_meal_that_is_logged_after_eating_alerts_while_it_is_fresh(line, minutes_late, told):
+    foods = [{"grams": 300, "gi": 80, "per_100g": {"carb_g": 50}}]
+    line.send({"signal": "meal", "time": at(0), "foods": foods}, minutes_late)
+    assert line.alerts("high_glycemic_load") == told

@@ -100,7 +100,7 @@ class RuleBook:
             return
         track, index = self._sources[rule.on]
         kind = track.readings[index]
-        fresh_ms = SIGNALS[track.signals[0]].fresh_ms
+        fresh_ms = SIGNALS[track.fresh_as.get(kind.name, track.signals[0])].fresh_ms
         rules.watches.setdefault(track.name, []).append((index, Watch(name, rule, kind, fresh_ms)))
 
 

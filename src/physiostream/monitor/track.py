@@ -75,6 +75,8 @@ class Track(ABC):
     """Raise it whenever the same samples would give other readings."""
     signals: tuple[str, ...]
     """The first one's freshness limit is that of the readings."""
+    fresh_as: Mapping[str, str] = MappingProxyType({})
+    """By a reading's name, another signal whose freshness limit it has."""
     waits_for: tuple[str, ...] = ()
     """If it gives nothing before a sample of one of these, name them. It then costs nothing for people without."""
     readings: tuple[ReadingKind, ...]

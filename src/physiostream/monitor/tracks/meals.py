@@ -5,6 +5,7 @@ steps in only at a profile or the end of a day.
 """
 
 from collections.abc import Sequence
+from types import MappingProxyType
 
 import numpy as np
 
@@ -83,6 +84,7 @@ class Meals(Track):
     name, version = "meals", 2
     signals = SIGNALS
     readings = (MEAL_GI, MEAL_RESPONSE, GLUCOSE_DAILY)
+    fresh_as = MappingProxyType({MEAL_GI.name: "meal"})
 
     def __init__(self, scorer: MealScorer) -> None:
         self._scorer, self.settings = scorer, scorer.settings
