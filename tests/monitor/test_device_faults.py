@@ -297,3 +297,11 @@ def test_a_meal_that_is_logged_after_eating_alerts_while_it_is_fresh(line, minut
     foods = [{"grams": 300, "gi": 80, "per_100g": {"carb_g": 50}}]
     line.send({"signal": "meal", "time": at(0), "foods": foods}, minutes_late)
     assert line.alerts("high_glycemic_load") == told
+
+
+def test_a_repeat_on_the_samples_clock_is_dated_on_that_clock():
+    line = Timeline("rules.glucose_low.repeat = '15 min'", clock="samples")
+    line.send(glucose(0, 60), 1000)
+    line.wait(1020)
+    line.send(glucose(5, 100), 1021)
+    assert [alert["state"] for alert in line.stored("alerts", rule="glucose_low")] == ["firing", "firing", "resolved"]

@@ -112,14 +112,17 @@ class Desk:
     def all_open(self) -> list[OpenAlert]:
         return [found for own in self.open.values() for found in own.values()]
 
-    def remind(self, case: Case, latest: Change | None, now: int, events: list[Event]) -> None:
-        """Act on a timer that has run out. `latest` is the rule's newest value, or None if there is no fresh one."""
+    def remind(self, case: Case, latest: Change | None, present: int, now: int, events: list[Event]) -> None:
+        """Act on a timer that has run out. `latest` is the rule's newest value, or None if there is no fresh one.
+
+        Timers run on the wall clock. The change is dated `present`, the subject's now, like those around it.
+        """
         found = self.open[case.subject][case.key]
         trigger, last = found.timer(now), found.alert
         assert trigger is not None
         rank = min(SEVERITIES.index(last.severity) + (trigger is Trigger.ESCALATION), len(SEVERITIES) - 1)
         latest = latest or Change(True, now, now, "info", None, "no recent data")
-        change = Change(True, now, from_datetime(last.since), SEVERITIES[rank], latest.value, latest.detail)
+        change = Change(True, present, from_datetime(last.since), SEVERITIES[rank], latest.value, latest.detail)
         alert = replace(_alert(case, change, last.episode), id=_name(last.episode, trigger, now), cause=trigger.value)
         self._move(case, found, alert if found.is_breaching else last, LIFECYCLE[found.phase, trigger], now, events)
 

@@ -258,11 +258,12 @@ class Engine:
                 continue
             alert, rules = found.alert, self._rules(found.alert.subject)
             case = Case.of(alert, rules.rules.get(alert.rule))
+            present = now if self.clock == "wall" else self._present(self._subject(alert.subject, now), now)
             if found.is_breaching and (case.rule is None or case.rule.on not in ("", case.source)):
-                gone = Change(False, now, now, alert.severity, None, "the config no longer has this rule")
+                gone = Change(False, present, present, alert.severity, None, "the config no longer has this rule")
                 self.desk.report(case, gone, now, outcome.events)
             elif found.timer(now):
-                self.desk.remind(case, self._latest(case, rules, now, outcome), now, outcome.events)
+                self.desk.remind(case, self._latest(case, rules, now, outcome), present, now, outcome.events)
         self._rules_are_new = False
 
     def _latest(self, case: Case, rules: RuleSet, now: int, outcome: Outcome) -> Change | None:
