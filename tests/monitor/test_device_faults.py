@@ -305,3 +305,16 @@ def test_a_repeat_on_the_samples_clock_is_dated_on_that_clock():
     line.wait(1020)
     line.send(glucose(5, 100), 1021)
     assert [alert["state"] for alert in line.stored("alerts", rule="glucose_low")] == ["firing", "firing", "resolved"]
+
+
+def test_an_alert_whose_only_sample_is_retracted_ends_without_a_value(line):
+    line.stream([50])
+    line.send(glucose(0, None, action="retract"), 1)
+    (alert,) = [event for event in line.wait() if event["type"] == "alert"]
+    assert (alert["message"], alert.get("value")) == ("Withdrawn: Glucose is low", None)
+
+
+def test_a_large_value_in_a_message_has_no_exponent():
+    line = Timeline("rules.mine = {on = 'ghrelin', above = '5000 pg/mL'}")
+    line.send({"signal": "ghrelin", "time": at(0), "value": 12345, "unit": "pg/mL"}, 0)
+    assert line.told("alert", rule="mine")[0]["message"] == "Mine (12345 pg/mL)"

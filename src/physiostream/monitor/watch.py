@@ -76,9 +76,10 @@ class Watch:
     def standing(self, condition: Condition) -> Change:
         """`condition` as it is at its newest row."""
         firing = condition.phase is Phase.FIRING
-        if self._is_level or self.rule.per is not None:
+        if (self._is_level or self.rule.per is not None) and not math.isnan(condition.score):
             value = round(condition.score * self._sign, 4)
-            detail = f"{value:{'.4g' if self._is_level else '+.4g'}} {self._column.unit}".strip()
+            digits = ".4g" if abs(value) < 1000 else ".0f"
+            detail = f"{value:{'' if self._is_level else '+'}{digits}} {self._column.unit}".strip()
             return Change(firing, condition.time, condition.since, condition.severity, value, detail)
         cell = condition.trail[-1][1] if condition.trail else math.nan
         detail = self._column.options[int(cell)] if self._column.column == "label" and cell == cell else ""
