@@ -11,6 +11,9 @@ from physiostream.monitor.track import Options
 Duration = Annotated[int, BeforeValidator(parse_duration)]
 Quantity = float | str
 """A number with its unit, such as "70 mg/dL". A bare number serves where the source has no unit."""
+Categories = Annotated[
+    tuple[str | bool, ...], BeforeValidator(lambda one: [one] if isinstance(one, str | bool) else one)
+]
 
 _TESTS = ("below", "above", "rises", "falls", "becomes", "changes", "silent")
 
@@ -29,7 +32,7 @@ class Rule(Options):
     rises: Quantity | None = None
     falls: Quantity | None = None
     per: Duration | None = None
-    becomes: tuple[str | bool, ...] | None = None
+    becomes: Categories | None = None
     """Fire while a category or flag is one of these."""
     changes: bool = False
     """Fire when a category differs from the one before."""
@@ -63,6 +66,10 @@ class Rule(Options):
             raise ValueError('`rises` and `falls` go with `per`, as in falls = "30 mg/dL", per = "15 min"')
         if self.within is not None and tests[0] not in ("below", "above"):
             raise ValueError("`within` goes with `below` or `above`")
-        if self.repeat == 0 or self.escalate == 0:
-            raise ValueError("`repeat` and `escalate` must be longer than 0 s")
+        if self.repeat == 0 or self.escalate == 0 or (tests[0] == "silent" and not self.silent):
+            raise ValueError("`repeat`, `escalate` and `silent` must be longer than 0 s")
+        if tests[0] in ("becomes", "changes", "silent") and (self.clear, self.urgent) != (None, None):
+            raise ValueError(f"`clear` and `urgent` are levels, and `{tests[0]}` has none")
+        if self.silent and (self.hold or self.clear_hold):
+            raise ValueError('`silent` has no hold; give it a duration, as in silent = "1 h"')
         return self

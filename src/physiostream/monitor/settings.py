@@ -41,7 +41,9 @@ class Settings(Options):
         rules: dict[str, Record] = {}
         for name, plugin in plugins().items():
             table = dict(self.tracks.get(name, {}))
-            if table.pop("enabled", True) is False:
+            if not isinstance(enabled := table.pop("enabled", True), bool):
+                raise SettingsError(f"tracks.{name}.enabled: is true or false, without quotes")
+            if not enabled:
                 continue
             try:
                 options = plugin.Settings.model_validate(table)

@@ -137,6 +137,8 @@ class Watch:
         threshold = sign * self._amount(test, getattr(rule, test))
         clear = threshold if rule.clear is None else sign * self._amount("clear", rule.clear)
         urgent = math.inf if rule.urgent is None else sign * self._amount("urgent", rule.urgent)
+        if threshold < 0 and not self._is_level:
+            raise ValueError(f"{test}: is the size of the change, without a minus sign")
         if clear > threshold:
             raise ValueError(f"clear: {rule.clear} must lie on the safe side of `{test}`, {getattr(rule, test)}")
         if urgent < threshold:
