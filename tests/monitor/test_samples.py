@@ -1,9 +1,12 @@
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import START
 from timeline import Timeline
 
+from physiostream.adapters.transport import Incoming
 from physiostream.monitor.samples import RefusedError, parse_sample, to_record
 from physiostream.monitor.signals import SIGNALS
 
@@ -90,3 +93,9 @@ def test_no_junk_sinks_a_good_sample_in_its_batch(batch):
 
 def test_a_meal_s_value_in_kcal_is_its_energy():
     assert parse_sample(GOOD | {"signal": "meal", "value": 500, "unit": "kcal"}, "p01").details.energy_kcal == 500
+
+
+@pytest.mark.parametrize("topic", ["physio/in", "sensors", "acme/p01/cgm"])
+def test_a_topic_outside_the_inbox_names_no_subject(topic):
+    (event,) = Timeline().intake.take([Incoming(topic, json.dumps(GOOD).encode())], START).records()
+    assert (event["subject"], event["reason"]) == (None, "unknown_topic")

@@ -64,6 +64,8 @@ class Intake:
                 document = parse_payload(payload)
                 _parse([item for mapping in mappings for item in mapping.records(topic, document)], None, batch)
                 return
+            if not topic.startswith(self._inbox):  # a broker's session keeps the subscriptions of earlier configs
+                raise RefusedError("unknown_topic", f"{topic[:200]!r} is not {self._inbox}SUBJECT or a device's topic")
             name, _, standard = topic.removeprefix(self._inbox).partition("/")
             subject = checked_subject(name)
             _parse(_records(payload, standard, now), subject, batch)
