@@ -80,8 +80,9 @@ def test_erasing_clears_retained_topics_refuses_resent_samples_and_leaves_no_val
         config = f"{NO_TRACKS}[subscriptions.dead]\n{dead.webhook}"
         with EngineProcess(tmp_path, broker, config=config) as engine, Device(engine.port) as device:
             device.send("p01", samples)
+            device.client.publish("physio/in/p01", json.dumps(samples[0]), qos=1, retain=True)
             device.send("p02", glucose(100, clock.now()))
-            own, others = {"out/p01/glucose_forecast", "recent/p01"}, {"status", "out/p02/glucose_forecast"}
+            own, others = {"out/p01/glucose_forecast", "recent/p01", "in/p01"}, {"status", "out/p02/glucose_forecast"}
             wait_until(lambda: retained() >= own | others and dead.requests)
             assert len(traces()) >= 2
 

@@ -16,6 +16,7 @@ from physiostream.adapters.store.outbox import MQTT
 from physiostream.adapters.store.schema import Database
 from physiostream.adapters.transport import Incoming
 from physiostream.monitor.events import Reject
+from physiostream.monitor.formats import FORMATS
 from physiostream.monitor.lifecycle import Trigger
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.roster import Enrolment
@@ -102,7 +103,8 @@ class Erase(Request):
         was_known = bool(store.newest(self.subject)) or self.subject in processor.engine.roster
         if was_known:  # a mistyped id must not be barred for good
             processor.engine.erase(self.subject, now)
-            for topic in (f"recent/{self.subject}", *(f"out/{self.subject}/{name}" for name in sorted(names))):
+            inputs = [f"in/{self.subject}", *(f"in/{self.subject}/{standard}" for standard in FORMATS)]
+            for topic in (f"recent/{self.subject}", *(f"out/{self.subject}/{name}" for name in sorted(names)), *inputs):
                 processor.outbox.add(MQTT, self.subject, topic, b"")  # the publisher knows the prefix
         return Outcome(), Answer(int(was_known))
 
