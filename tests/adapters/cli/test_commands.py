@@ -4,9 +4,13 @@ import json
 import subprocess
 import sys
 
-from support import cli, free_port, printed
+from brokers import Mosquitto
+from engines import Device
+from support import COMMAND, cli, free_port, printed, wait_until
 
+from physiostream.adapters import clock
 from physiostream.adapters.csv_text import write_csv
+from physiostream.monitor.times import MINUTE, stamp
 
 
 def test_the_demo_shows_an_hsi_and_an_alert():
@@ -54,3 +58,14 @@ def test_text_stays_text_in_a_spreadsheet():
     write_csv([{"device": "=1+1", "value": -5, "other": "@x"}], ["device", "value"], out := io.StringIO())
     (row,) = csv.DictReader(io.StringIO(out.getvalue()))
     assert (row["device"], row["value"], json.loads(row["more"])) == ("'=1+1", "-5", {"other": "@x"})
+
+
+def test_a_feed_slower_than_real_time_does_not_start_in_the_future(tmp_path):
+    with Mosquitto(tmp_path) as broker, Device(broker.port) as onlooker:
+        line = [*COMMAND, "simulate", "--broker", f"mqtt://127.0.0.1:{broker.port}", "--days", "1", "--speed", "0.5"]
+        with subprocess.Popen(line) as feed:
+            try:
+                first = wait_until(lambda: onlooker.heard("in"))[0]
+            finally:
+                feed.kill()
+    assert first["time"] <= stamp(clock.now() + MINUTE)

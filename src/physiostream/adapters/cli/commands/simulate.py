@@ -59,7 +59,9 @@ def simulate(
         raise UserError(f"subjects times days is {subjects * days:.0f}; the limit is {MAX_PERSON_DAYS}")
     speed = float("inf") if output or speed == 0 else speed
     # A feed that ends at the moment it is done is never in the future, so any engine takes it.
-    first = from_datetime(start) if start else round(clock.now() - days * DAY * (1 - 1 / speed)) // MINUTE * MINUTE
+    first = (
+        from_datetime(start) if start else round(clock.now() - days * DAY * max(0, 1 - 1 / speed)) // MINUTE * MINUTE
+    )
     feed = cohort(subjects, first, days, seed, kind or list(Kind), faults=faults)
     if output:
         _write((sent.payload for sent in feed), output)
