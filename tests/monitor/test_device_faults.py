@@ -164,6 +164,15 @@ def test_mmol_labelled_as_mg_is_refused_with_a_hint(line):
 def test_a_censored_value_alerts(line, sent, told):
     line.stream([sent])
     assert line.alerts() == [told] and not reasons(line)
+    assert "(<" in line.told("alert")[0]["message"]
+
+
+def test_a_low_after_a_long_gap_is_a_new_alert(line):
+    line.stream([65])
+    line.stream([64], start=100)
+    assert line.alerts() == [FIRING]
+    line.stream([60], start=3 * 1440)
+    assert line.alerts() == [FIRING, RESOLVED, FIRING]
 
 
 def test_a_value_that_hovers_at_the_threshold_is_one_alert(line):

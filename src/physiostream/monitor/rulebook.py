@@ -12,7 +12,7 @@ from physiostream.monitor.readings import SAMPLE_TIME, ReadingKind, number
 from physiostream.monitor.rules import Rule
 from physiostream.monitor.signals import SIGNALS
 from physiostream.monitor.track import Block, RuleTables, Track
-from physiostream.monitor.watch import Watch
+from physiostream.monitor.watch import CENSORED_BY, Watch
 
 SILENCE_RULES: RuleTables = {"sensor_silent": {"silent": True, "message": "The sensor is silent"}}
 
@@ -33,8 +33,8 @@ class Measured(Track):
         rows = np.zeros((len(block.times), 3))
         rows[:, SAMPLE_TIME], rows[:, -1] = block.times, block.values
         for index, sample in enumerate(block.samples):
-            if sample.censored:  # "<70" is below a threshold of 70
-                rows[index, -1] += -1e-9 if sample.censored == "below" else 1e-9
+            if sample.censored:
+                rows[index, -1] += -CENSORED_BY if sample.censored == "below" else CENSORED_BY
         return (rows,)
 
 

@@ -15,6 +15,11 @@ from physiostream.monitor.signals import SIGNALS
 from physiostream.monitor.times import MINUTE
 from physiostream.monitor.units import spelling
 
+CENSORED_BY = 1e-9
+"""A censored value is moved this far, so that "<70" is below a threshold of 70."""
+_LONGEST_GAP = 4
+"""Times the freshness limit. A breach after a longer gap is a new episode, which an old acknowledgement cannot hide."""
+
 
 class Condition(Struct, gc=False):
     """Where one subject stands with one rule. While it is resolved, `time` and `score` may be out of date."""
@@ -64,6 +69,9 @@ class Watch:
             if condition.phase is Phase.PENDING and (value != value or time - condition.time > self.fresh_ms):
                 _step(condition, Trigger.CLEAR)  # a hold counts only while there is something to see
             if value == value:
+                if condition.phase is Phase.FIRING and time - condition.time > _LONGEST_GAP * self.fresh_ms:
+                    _step(condition, Trigger.CLEAR)
+                    changes.append(Change(False, time, condition.since, condition.severity, None, "after a long gap"))
                 condition.time, condition.score = time, self._score(condition, time, value)
                 if condition.score > self.threshold or condition.phase is not Phase.RESOLVED:
                     changes += self._advance(condition)
@@ -79,7 +87,9 @@ class Watch:
         if (self._is_level or self.rule.per is not None) and not math.isnan(condition.score):
             value = round(condition.score * self._sign, 4)
             digits = ".4g" if abs(value) < 1000 else ".0f"
-            detail = f"{value:{'' if self._is_level else '+'}{digits}} {self._column.unit}".strip()
+            nudge = (condition.score * self._sign - value) / CENSORED_BY
+            side = "<" if -1.1 < nudge < -0.9 else ">" if 0.9 < nudge < 1.1 else ""
+            detail = f"{side}{value:{'' if self._is_level else '+'}{digits}} {self._column.unit}".strip()
             return Change(firing, condition.time, condition.since, condition.severity, value, detail)
         cell = condition.trail[-1][1] if condition.trail else math.nan
         detail = self._column.options[int(cell)] if self._column.column == "label" and cell == cell else ""
