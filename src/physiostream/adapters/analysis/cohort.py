@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
@@ -57,8 +57,16 @@ class Analysis:
         return write_report(self, Path(folder))
 
 
-def analyze_samples(visits: Mapping[str, Iterable[Sample]], plan: Plan, signal: str | None = None) -> Analysis:
-    """`visits` has each visit's samples by its name. Without `signal`, leptin is analysed if there is any."""
+def analyze_samples(
+    visits: Mapping[str, Iterable[Sample]],
+    plan: Plan,
+    signal: str | None = None,
+    each: Callable[..., Iterable[Person]] = map,
+) -> Analysis:
+    """`visits` has each visit's samples by its name. Without `signal`, leptin is analysed if there is any.
+
+    `each` is a `map`, which may run elsewhere.
+    """
     groups: defaultdict[tuple[str, str], list[Sample]] = defaultdict(list)
     for visit, samples in visits.items():
         for sample in samples:
@@ -73,7 +81,7 @@ def analyze_samples(visits: Mapping[str, Iterable[Sample]], plan: Plan, signal: 
         raise UserError(f"there are no {' or '.join(wanted)} samples")
     plan = replace(plan, signal=signal)
     keys = sorted((key for key in groups if signal in present[key]), key=lambda key: (list(visits).index(key[0]), key))
-    people = [analyze_person(groups[key], plan, key[0]) for key in keys]
+    people = list(each(analyze_person, [groups[key] for key in keys], [plan] * len(keys), [key[0] for key in keys]))
     analysis = Analysis.of(people, plan)
     for person in people:
         if person.skipped:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from physiostream.adapters.analysis.cohort import SIGNALS_USED
 from physiostream.adapters.files import ReadOptions, read_samples
+from physiostream.adapters.store import places
 from physiostream.adapters.store.exports import chosen
 from physiostream.adapters.store.reader import Reader
-from physiostream.adapters.store.sqlite import data_folder, visit_store
 from physiostream.monitor.events import Reject
 from physiostream.monitor.samples import Sample
 
@@ -36,9 +36,9 @@ def from_files(files: Sequence[Path], options: ReadOptions, *, visits: bool) -> 
     return samples, rejected
 
 
-def from_store(data: Path | None, subject: str | None) -> dict[str, list[Sample]]:
+def from_store(data: str | None, subject: str | None) -> dict[str, list[Sample]]:
     """One moment of the store, whether or not its engine is running."""
-    with closing(visit_store(data_folder(data))) as database:
+    with closing(places.visit(places.place_of(data))) as database:
         database.read("BEGIN")
         reader = Reader(database)
         subjects = chosen(reader, [subject] if subject else None)

@@ -9,12 +9,14 @@ import typer
 
 from physiostream.adapters.cli.options import (
     ConfigOption,
-    DataOption,
     DateOrderOption,
     Format,
     FormatOption,
+    PlaceOption,
+    SchedulerOption,
     SubjectOption,
     TimezoneOption,
+    WorkersOption,
 )
 from physiostream.adapters.cli.output import show
 from physiostream.adapters.errors import UserError
@@ -39,12 +41,14 @@ def analyze(
     ] = None,
     visits: Annotated[bool, typer.Option("--visits", help="Each file is a visit of the same people.")] = False,
     signal: Annotated[Hormone | None, typer.Option(help="By default leptin, if there is any.")] = None,
-    data: DataOption = None,
+    data: PlaceOption = None,
     subject: SubjectOption = None,
     timezone: TimezoneOption = None,
     date_order: DateOrderOption = None,
     config: ConfigOption = None,
     style: FormatOption = Format.table,
+    workers: WorkersOption = None,
+    scheduler: SchedulerOption = None,
 ) -> None:
     """Analyse leptin or cortisol with hindsight, and write an HTML report with CSV tables."""
     if files and data:
@@ -54,6 +58,7 @@ def analyze(
 
     from physiostream.adapters.analysis import Plan, analyze_samples
     from physiostream.adapters.analysis.sources import from_files, from_store
+    from physiostream.adapters.bulk.runners import mapping
     from physiostream.adapters.config import load_config
     from physiostream.adapters.files import ReadOptions
 
@@ -62,7 +67,8 @@ def analyze(
         samples, rejected = from_files(files, ReadOptions(subject, timezone, date_order), visits=visits)
     else:
         samples, rejected = from_store(data, subject), 0
-    analysis = analyze_samples(samples, plan, signal and signal.value)
+    with mapping(workers, scheduler) as each:
+        analysis = analyze_samples(samples, plan, signal and signal.value, each)
     log.info("wrote %s", analysis.save(out))
     table = analysis.tests if len(analysis.tests) else analysis.fits.iloc[:, :8]
     show(table.astype(object).where(table.notna(), None).to_dict("records"), style)
