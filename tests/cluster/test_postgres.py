@@ -3,6 +3,7 @@ import sys
 from contextlib import closing
 
 import pytest
+from local_cluster import program
 from store_cases import FIRST, StoreCases, alert, paces, sample
 from support import cli, wait_until
 
@@ -208,6 +209,20 @@ def test_a_store_moves_whole_and_goes_on(postgres, url, tmp_path):
         store.record_alert(alert("new"), notified=True)
         store.commit()
         assert [stored.alert.id for stored in store.alerts()] == ["old", "new"]
+
+
+def test_a_dump_restores_to_a_store_that_workers_can_use(postgres, url, whole, take):
+    store = Store(take(partition := partition_of("p01", 8)))
+    store.append_samples([sample(0)])
+    store.record_alert(alert("old"), notified=True)
+    store.commit()
+    dump = subprocess.check_output([program("pg_dump"), "--format=custom", url])
+    subprocess.run([program("pg_restore"), "--dbname", again := postgres.new_database()], input=dump, check=True)
+    with closing(Lease.take(again, "worker", 8000, partition)) as lease:
+        assert everything(lease) == everything(whole)
+        Store(lease).record_alert(alert("new"), notified=True)
+        lease.commit()
+        assert [stored.alert.id for stored in Reader(lease).alerts()] == ["old", "new"]
 
 
 @pytest.mark.parametrize(

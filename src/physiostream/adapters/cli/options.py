@@ -21,11 +21,13 @@ class DateOrder(StrEnum):
 FormatOption = Annotated[Format, Option("--format", help="How to print the results.")]
 ConfigOption = Annotated[Path | None, Option("--config", metavar="FILE", help="Settings and alert rules, in TOML.")]
 DataOption = Annotated[
-    Path | None, Option("--data", metavar="DIR", help="The store's folder. By default, your user data folder.")
+    str | None, Option("--data", metavar="DIR", help="The store's folder. By default, your user data folder.")
 ]
 PlaceOption = Annotated[
     str | None,
-    Option("--data", metavar="DIR|URL", help="The store's folder, or a cluster's postgresql:// URL.  [default: yours]"),
+    Option(
+        "--data", metavar="DIR|URL", help="A store's folder or postgresql:// URL. By default, your user data folder."
+    ),
 ]
 SubjectOption = Annotated[str | None, Option("--subject", metavar="ID", help="The subject, where a file names none.")]
 TimezoneOption = Annotated[

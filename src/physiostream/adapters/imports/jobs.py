@@ -1,4 +1,4 @@
-"""What the `import` command does, on the store in a folder."""
+"""What the `import` command does."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -11,50 +11,51 @@ from physiostream.adapters.imports.history import past_imports, undo
 from physiostream.adapters.imports.loading import Answers, load, new_name, settle
 from physiostream.adapters.imports.rehearsal import rehearse
 from physiostream.adapters.live.requests import engine_at
+from physiostream.adapters.store.places import Place, visit
 from physiostream.adapters.store.reader import Reader
-from physiostream.adapters.store.sqlite import FILE_NAME, visit_store
+from physiostream.adapters.store.sqlite import FILE_NAME
 from physiostream.monitor.events import Record
 from physiostream.monitor.samples import Sample
 
 log = logging.getLogger(__name__)
 
 
-def load_files(samples: Iterable[Sample], folder: Path, config: Path | None) -> Answers:
+def load_files(samples: Iterable[Sample], place: Place, config: Path | None) -> Answers:
     name, changed = new_name(), set[str]()
-    with engine_at(folder, config, create=True) as ask, _reader(folder) as reader:
+    with engine_at(place, config, create=True) as ask, _reader(place) as reader:
         for subject, answer in load(samples, name, ask):
             if answer.count:
                 if not changed:  # now, in case the import is cut short
-                    log.info("importing into %s; --undo %s takes it back", folder, name)
+                    log.info("importing into %s; --undo %s takes it back", place, name)
                 changed.add(subject)
             yield subject, answer
         settle(changed, reader, ask)
 
 
-def dry_run_files(samples: Iterable[Sample], folder: Path, config: Path | None) -> Answers:
+def dry_run_files(samples: Iterable[Sample], place: Place, config: Path | None) -> Answers:
     limits = load_config(config).limits
-    if (folder / FILE_NAME).is_file():
-        with _reader(folder) as reader:
+    if not isinstance(place, Path) or (place / FILE_NAME).is_file():
+        with _reader(place) as reader:
             yield from rehearse(samples, reader, limits)
     else:
         yield from rehearse(samples, None, limits)
 
 
-def list_imports(folder: Path, name: str | None = None) -> list[Record]:
-    with _reader(folder) as reader:
+def list_imports(place: Place, name: str | None = None) -> list[Record]:
+    with _reader(place) as reader:
         found = [summary for summary in past_imports(reader) if name in (None, summary["name"])]
     if name is not None and not found:
         raise UserError(f"no import is named {name!r}; --list shows them")
     return found
 
 
-def undo_import(name: str, folder: Path, config: Path | None) -> int:
-    list_imports(folder, name)
-    with engine_at(folder, config) as ask, _reader(folder) as reader:
+def undo_import(name: str, place: Place, config: Path | None) -> int:
+    list_imports(place, name)
+    with engine_at(place, config) as ask, _reader(place) as reader:
         return undo(name, reader, ask)
 
 
 @contextmanager
-def _reader(folder: Path) -> Iterator[Reader]:
-    with closing(visit_store(folder)) as database:
+def _reader(place: Place) -> Iterator[Reader]:
+    with closing(visit(place)) as database:
         yield Reader(database)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -13,8 +14,10 @@ from physiostream.adapters.errors import UserError
 from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.store.chunks import pack_samples, unpack_samples
 from physiostream.adapters.store.outbox import MQTT
-from physiostream.adapters.store.schema import Database
+from physiostream.adapters.store.places import Cluster, Place, visit_workers
+from physiostream.adapters.store.schema import Database, fact
 from physiostream.adapters.transport import Incoming
+from physiostream.monitor.desk import COHORT
 from physiostream.monitor.events import Reject
 from physiostream.monitor.formats import FORMATS
 from physiostream.monitor.lifecycle import Trigger
@@ -176,8 +179,17 @@ decode_request = msgspec.msgpack.Decoder(AnyRequest).decode
 
 def ask(database: Database, requests: list[AnyRequest], timeout_s: float = ANSWER_TIMEOUT_S) -> list[Answer]:
     """Have the running engine carry out `requests`, in order. Those that it has not reached in time are withdrawn."""
+    if [request.subject for request in requests] == [COHORT] and (partitions := fact(database, "partitions")):
+        # In a cluster, each partition has its own notices about the cohort.
+        sql = "INSERT INTO requests (subject, body, part) SELECT ?, ?, generate_series(1, ?::INT) - 1 RETURNING number"
+        rows = database.write(sql, COHORT, msgspec.msgpack.encode(requests[0]), partitions)
+        return [Answer(sum(answer.count for answer in _answers(database, [number for (number,) in rows], timeout_s)))]
     sql = "INSERT INTO requests (subject, body) VALUES (?, ?) RETURNING number"
     numbers = [database.write(sql, request.subject, msgspec.msgpack.encode(request))[0][0] for request in requests]
+    return _answers(database, numbers, timeout_s)
+
+
+def _answers(database: Database, numbers: list[int], timeout_s: float) -> list[Answer]:
     database.commit()
     answers: list[Answer] = []
     try:
@@ -206,20 +218,23 @@ def carry_out(processor: Processor, requests: list[AnyRequest], now: int) -> tup
 
 
 @contextmanager
-def engine_at(folder: Path, config_file: Path | None, *, create: bool = False) -> Iterator[Ask]:
+def engine_at(place: Place, config_file: Path | None, *, create: bool = False) -> Iterator[Ask]:
     """Reach the store's engine if it is running, and else be its engine for the while."""
     from physiostream.adapters.config import load_config
     from physiostream.adapters.store.sqlite import BusyError, own_store, visit_store
     from physiostream.adapters.store.store import Store
 
     with ExitStack() as stack:
+        if isinstance(place, Cluster):
+            yield partial(ask, stack.enter_context(closing(visit_workers(place))))
+            return
         if not create:
-            visit_store(folder).close()
+            visit_store(place).close()
         try:
-            processor = Processor(load_config(config_file), Store(stack.enter_context(own_store(folder))))
+            processor = Processor(load_config(config_file), Store(stack.enter_context(own_store(place))))
         except BusyError:
-            database = stack.enter_context(closing(visit_store(folder)))
-            yield lambda requests: ask(database, requests)
+            database = stack.enter_context(closing(visit_store(place)))
+            yield partial(ask, database)
             return
 
         def ask_directly(requests: list[AnyRequest]) -> list[Answer]:

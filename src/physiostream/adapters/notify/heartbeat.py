@@ -42,7 +42,8 @@ class Pulse:
     def _is_at_work(self) -> bool:
         """The proof is the service's own note in the store: a commit that writes nothing works on a full disk."""
         with suppress(StoreError):
-            for health in healths(self._processor.store).values():
-                if health.started == self._processor.health.started:
-                    return health.connected and clock.now() - health.committed < 2 * HEALTH_EVERY_MS
+            engines = healths(self._processor.store).values()  # in a cluster, every partition's
+            return any(one.started == self._processor.health.started for one in engines) and all(
+                one.connected and clock.now() - one.committed < 2 * HEALTH_EVERY_MS for one in engines
+            )
         return False

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from physiostream.adapters.store.outbox import MQTT, Outbox
 from physiostream.adapters.store.reader import Reader
@@ -29,7 +30,12 @@ class Status(Struct, frozen=True):
 
 
 def statuses(reader: Reader) -> dict[str, Status]:
-    return {name: msgspec.json.decode(data, type=Status) for _, name, data in reader.notes(_NOTE)}
+    """A cluster's partitions each have their own, as NAME#PARTITION. The one that is doing worst speaks for them."""
+    found = [(key.partition("#")[0], msgspec.json.decode(data, type=Status)) for _, key, data in reader.notes(_NOTE)]
+    merged: dict[str, Status] = {}
+    for name, status in sorted(found, key=lambda pair: (pair[1].error is not None, pair[1].delivered_at or 0)):
+        merged[name] = replace(status, dropped=status.dropped + merged.get(name, Status()).dropped)
+    return merged
 
 
 def status_of(reader: Reader, name: str) -> Status:

@@ -4,7 +4,6 @@ import asyncio
 import secrets
 import time
 from contextlib import closing
-from pathlib import Path
 
 import msgspec
 
@@ -16,7 +15,7 @@ from physiostream.adapters.notify.notifier import check
 from physiostream.adapters.notify.senders import attempt, sender_for
 from physiostream.adapters.notify.settings import Subscription
 from physiostream.adapters.store.outbox import MQTT, Outbox
-from physiostream.adapters.store.sqlite import visit_store
+from physiostream.adapters.store.places import Place, visit
 from physiostream.monitor.errors import SettingsError
 from physiostream.monitor.events import Alert, Record
 from physiostream.monitor.times import END, SECOND, to_datetime
@@ -26,23 +25,23 @@ TEST = "_test"
 _ENGINE_TIMEOUT_S = 5
 
 
-async def try_all(config: Config, names: list[str], folder: Path) -> list[Record]:
+async def try_all(config: Config, names: list[str], place: Place) -> list[Record]:
     async def result(name: str) -> Record:
-        error = await _try(config, name, folder)
+        error = await _try(config, name, place)
         channel = config.subscriptions[name].channel
         return {"subscription": name, "channel": channel, "result": "failed" if error else "sent", "error": error}
 
     return await asyncio.gather(*map(result, names))
 
 
-async def _try(config: Config, name: str, folder: Path) -> str | None:
+async def _try(config: Config, name: str, place: Place) -> str | None:
     subscription, now = config.subscriptions[name], to_datetime(clock.now())
     text, number = f"This is a test of the subscription {name}", secrets.token_hex(8)
     alert = Alert(number, number, TEST, "test", "firing", "info", now, text, text, now, "test")
     try:
         check(config, name)
         if subscription.topic:
-            return await asyncio.to_thread(_publish, subscription, alert, folder)
+            return await asyncio.to_thread(_publish, subscription, alert, place)
         sender = sender_for(name, subscription)
     except (SettingsError, UserError) as error:
         return str(error)
@@ -52,9 +51,9 @@ async def _try(config: Config, name: str, folder: Path) -> str | None:
         await sender.close()
 
 
-def _publish(subscription: Subscription, alert: Alert, folder: Path) -> str | None:
+def _publish(subscription: Subscription, alert: Alert, place: Place) -> str | None:
     """Only the engine may write to its topics, so this goes through its outbox."""
-    with closing(visit_store(folder)) as database:
+    with closing(visit(place)) as database:
         outbox, topic, body = Outbox(database), str(subscription.topic), msgspec.json.encode(alert)
         outbox.add(MQTT, TEST, topic, body)
         try:

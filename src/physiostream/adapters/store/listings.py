@@ -3,15 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from pathlib import Path
 
 import msgspec
 
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.store.exports import exported
+from physiostream.adapters.store.places import Place, visit
 from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.store.schema import SNAPSHOT
-from physiostream.adapters.store.sqlite import visit_store
 from physiostream.monitor.desk import OpenAlert
 from physiostream.monitor.events import SEVERITIES, Record
 from physiostream.monitor.roster import Enrolment
@@ -24,9 +23,9 @@ PERSON_COLUMNS = ("type", "subject", "time", "value", "unit")
 
 
 @contextmanager
-def reading(folder: Path) -> Iterator[Reader]:
+def reading(place: Place) -> Iterator[Reader]:
     """One moment of the store, however long the block takes."""
-    with closing(visit_store(folder)) as database:
+    with closing(visit(place)) as database:
         database.read(SNAPSHOT)
         yield Reader(database)
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from physiostream.adapters.errors import UserError
 from physiostream.adapters.store.schema import URL_SCHEMES, Database
 from physiostream.adapters.store.sqlite import data_folder, visit_store
 
@@ -30,3 +31,13 @@ def visit(place: Place) -> Database:
     from physiostream.adapters.store.postgres import visit_postgres
 
     return visit_postgres(place.url)
+
+
+def visit_workers(cluster: Cluster) -> Database:
+    """For a change, which only the worker that has the subject may make."""
+    from physiostream.adapters.cluster.leases import Census
+
+    if not Census.of(database := visit(cluster)).workers:
+        database.close()
+        raise UserError("no worker is running, and only a worker can change a cluster's store")
+    return database

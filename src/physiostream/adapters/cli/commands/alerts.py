@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from physiostream.adapters.cli.options import ConfigOption, DataOption, Format, FormatOption
+from physiostream.adapters.cli.options import ConfigOption, Format, FormatOption, PlaceOption
 from physiostream.adapters.cli.output import show
 from physiostream.adapters.errors import UserError
 
@@ -22,7 +22,7 @@ EpisodeOption = Annotated[str | None, typer.Option(metavar="ID", help="Only this
 
 @alerts.command("list")
 def list_alerts(
-    data: DataOption = None,
+    data: PlaceOption = None,
     subject: Annotated[str | None, typer.Option(metavar="ID", help="Only this subject.")] = None,
     since: Annotated[
         str | None, typer.Option(metavar="WHEN", help='The history instead, from "24 h" ago or from 2027-01-31 (UTC).')
@@ -34,11 +34,11 @@ def list_alerts(
     from physiostream.adapters.notify import status
     from physiostream.adapters.store import listings
     from physiostream.adapters.store.exports import COLUMNS
-    from physiostream.adapters.store.sqlite import data_folder
+    from physiostream.adapters.store.places import place_of
 
     if deliveries and (since or subject):
         raise UserError("--deliveries goes with neither --since nor --subject")
-    with listings.reading(data_folder(data)) as reader:
+    with listings.reading(place_of(data)) as reader:
         if subject:
             listings.require_known(reader, subject)
         if deliveries:
@@ -61,7 +61,7 @@ def ack(
     subject: SubjectArgument,
     rule: RuleArgument = None,
     episode: EpisodeOption = None,
-    data: DataOption = None,
+    data: PlaceOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Stop an alert's repeats and escalation. It is sent again only if it gets worse."""
@@ -74,7 +74,7 @@ def snooze(
     rule: RuleArgument = None,
     duration: Annotated[str, typer.Option("--for", metavar="TIME", help='Such as "30 min" or 2h.')] = "1 h",
     episode: EpisodeOption = None,
-    data: DataOption = None,
+    data: PlaceOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Keep an alert quiet for a while, unless it gets worse."""
@@ -93,7 +93,7 @@ def snooze(
 def test(
     names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="By default, all.")] = None,
     config: ConfigOption = None,
-    data: DataOption = None,
+    data: PlaceOption = None,
     style: FormatOption = Format.table,
 ) -> None:
     """Send a test alert to every subscription, even in its quiet hours. The status is 1 if any fails."""
@@ -101,25 +101,25 @@ def test(
 
     from physiostream.adapters.config import load_config
     from physiostream.adapters.notify.trial import try_all
-    from physiostream.adapters.store.sqlite import data_folder
+    from physiostream.adapters.store.places import place_of
 
     settings = load_config(config)
     if not settings.subscriptions:
         raise UserError("there is no subscription to test; give --config a file with [subscriptions.NAME]")
     for name in set(names or ()) - settings.subscriptions.keys():
         raise UserError(f"{name!r} is none of {', '.join(settings.subscriptions)}")
-    results = asyncio.run(try_all(settings, names or list(settings.subscriptions), data_folder(data)))
+    results = asyncio.run(try_all(settings, names or list(settings.subscriptions), place_of(data)))
     show(results, style)
     raise typer.Exit(int(any(result["error"] for result in results)))
 
 
 def _respond(
-    data: Path | None, config: Path | None, subject: str, rule: str | None, episode: str | None, snooze_ms: int | None
+    data: str | None, config: Path | None, subject: str, rule: str | None, episode: str | None, snooze_ms: int | None
 ) -> int:
     from physiostream.adapters.live.requests import Respond, engine_at
-    from physiostream.adapters.store.sqlite import data_folder
+    from physiostream.adapters.store.places import place_of
 
-    with engine_at(data_folder(data), config) as ask:
+    with engine_at(place_of(data), config) as ask:
         count = ask([Respond(subject, rule, episode, snooze_ms)])[0].count
     if not count:
         raise UserError(f"{subject!r} has no such open alert; see `physiostream alerts list`")

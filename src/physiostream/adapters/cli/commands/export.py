@@ -55,17 +55,17 @@ def backup(
 
 
 @app.command()
-def recompute(data: DataOption = None, subject: SubjectsOption = None, config: ConfigOption = None) -> None:
+def recompute(data: PlaceOption = None, subject: SubjectsOption = None, config: ConfigOption = None) -> None:
     """Replace stored readings with those of the present models and settings. It notifies nobody."""
     from contextlib import closing
 
     from physiostream.adapters.live.requests import Recompute, engine_at
     from physiostream.adapters.store.exports import chosen
+    from physiostream.adapters.store.places import place_of, visit
     from physiostream.adapters.store.reader import Reader
-    from physiostream.adapters.store.sqlite import data_folder, visit_store
 
-    with closing(visit_store(data_folder(data))) as database:
+    with closing(visit(place_of(data))) as database:
         subjects = chosen(Reader(database), subject)
-    with engine_at(data_folder(data), config) as ask:
+    with engine_at(place_of(data), config) as ask:
         count = sum(ask([Recompute(name)])[0].count for name in subjects)
     log.info("recomputed %d readings of %d subjects", count, len(subjects))

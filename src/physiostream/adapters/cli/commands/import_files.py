@@ -8,10 +8,10 @@ import typer
 
 from physiostream.adapters.cli.options import (
     ConfigOption,
-    DataOption,
     DateOrderOption,
     Format,
     FormatOption,
+    PlaceOption,
     SubjectOption,
     TimezoneOption,
 )
@@ -34,7 +34,7 @@ def import_files(
     subject: SubjectOption = None,
     timezone: TimezoneOption = None,
     date_order: DateOrderOption = None,
-    data: DataOption = None,
+    data: PlaceOption = None,
     config: ConfigOption = None,
     style: FormatOption = Format.table,
 ) -> None:
@@ -46,17 +46,17 @@ def import_files(
     from physiostream.adapters.cli.import_report import ImportReport
     from physiostream.adapters.cli.sorted_files import SortedFiles
     from physiostream.adapters.imports.jobs import dry_run_files, list_imports, load_files, undo_import
-    from physiostream.adapters.store.sqlite import data_folder
+    from physiostream.adapters.store.places import place_of
 
-    folder = data_folder(data)
+    place = place_of(data)
     if undo is not None and not dry_run:
-        log.info("removed %d samples", undo_import(undo, folder, config))
+        log.info("removed %d samples", undo_import(undo, place, config))
     elif not files:
-        show(list_imports(folder, undo), style)
+        show(list_imports(place, undo), style)
     else:
         with ImportReport() as report:
             with progress() as add_bar, SortedFiles(files, subject, timezone, date_order, add_bar("Reading")) as read:
-                answers = (dry_run_files if dry_run else load_files)(read.samples, folder, config)
+                answers = (dry_run_files if dry_run else load_files)(read.samples, place, config)
                 report.gather(read, answers, add_bar("Importing"))
             report.show(style, dry_run=dry_run)
         raise typer.Exit(1 if report.total.conflicting or report.total.refused else 0)

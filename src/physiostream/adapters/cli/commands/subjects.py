@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from physiostream.adapters.cli.options import ConfigOption, DataOption, DateOrderOption, Format, FormatOption
+from physiostream.adapters.cli.options import ConfigOption, DateOrderOption, Format, FormatOption, PlaceOption
 from physiostream.adapters.cli.output import show
 from physiostream.adapters.errors import UserError
 
@@ -18,12 +18,12 @@ log = logging.getLogger(__name__)
 
 
 @subjects.command("list")
-def list_subjects(data: DataOption = None, style: FormatOption = Format.table) -> None:
+def list_subjects(data: PlaceOption = None, style: FormatOption = Format.table) -> None:
     """Show everybody who is on the roster or has sent samples."""
     from physiostream.adapters.store import listings
-    from physiostream.adapters.store.sqlite import data_folder
+    from physiostream.adapters.store.places import place_of
 
-    with listings.reading(data_folder(data)) as reader:
+    with listings.reading(place_of(data)) as reader:
         show(listings.subjects(reader), style, listings.SUBJECT_COLUMNS)
         _warn_of(listings.strangers(reader))
 
@@ -31,7 +31,7 @@ def list_subjects(data: DataOption = None, style: FormatOption = Format.table) -
 @subjects.command("import")
 def import_roster(
     file: Annotated[Path, typer.Argument(help="A table of subject, group, timezone, start, end and signals.")],
-    data: DataOption = None,
+    data: PlaceOption = None,
     date_order: DateOrderOption = None,
     readmit: Annotated[bool, typer.Option("--readmit", help="Enrol erased ids again.")] = False,
     config: ConfigOption = None,
@@ -40,15 +40,15 @@ def import_roster(
     from physiostream.adapters.live.requests import Enrol, engine_at
     from physiostream.adapters.roster_file import read_roster
     from physiostream.adapters.store import listings
-    from physiostream.adapters.store.sqlite import data_folder
+    from physiostream.adapters.store.places import place_of
 
-    roster, folder = read_roster(file, date_order), data_folder(data)
-    with engine_at(folder, config, create=True) as ask:
-        with listings.reading(folder) as reader:
+    roster, place = read_roster(file, date_order), place_of(data)
+    with engine_at(place, config, create=True) as ask:
+        with listings.reading(place) as reader:
             barred = set() if readmit else roster.keys() & listings.erased(reader) - listings.roster(reader).keys()
         ask([Enrol(subject, enrolment) for subject, enrolment in roster.items() if subject not in barred])
     log.info("enrolled: %d", len(roster) - len(barred))
-    with listings.reading(folder) as reader:
+    with listings.reading(place) as reader:
         _warn_of(listings.strangers(reader))
     if barred:
         log.warning("left out, since they were erased: %s; --readmit enrols them again", _some(sorted(barred)))
@@ -58,14 +58,14 @@ def import_roster(
 @subjects.command()
 def export(
     subject: Annotated[str | None, typer.Argument(metavar="[SUBJECT]")] = None,
-    data: DataOption = None,
+    data: PlaceOption = None,
     style: FormatOption = Format.table,
 ) -> None:
     """Print the roster, or all that is stored about one person."""
     from physiostream.adapters.store import listings
-    from physiostream.adapters.store.sqlite import data_folder
+    from physiostream.adapters.store.places import place_of
 
-    with listings.reading(data_folder(data)) as reader:
+    with listings.reading(place_of(data)) as reader:
         if subject is None:
             show(map(listings.roster_row, listings.roster(reader).values()), style, listings.ROSTER_COLUMNS)
         else:
@@ -77,22 +77,22 @@ def export(
 def erase(
     subject: Annotated[str, typer.Argument(metavar="SUBJECT")],
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
-    data: DataOption = None,
+    data: PlaceOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Delete all of a person's data for good, clear their retained topics, and refuse their samples from now on."""
     from physiostream.adapters.live.requests import Erase, engine_at
     from physiostream.adapters.store import listings
-    from physiostream.adapters.store.sqlite import data_folder
+    from physiostream.adapters.store.places import place_of
 
-    folder = data_folder(data)
-    with listings.reading(folder) as reader:
+    place = place_of(data)
+    with listings.reading(place) as reader:
         listings.require_known(reader, subject)
     if not yes and not sys.stdin.isatty():
         raise UserError("erasing cannot be undone, and there is no terminal to ask on; give --yes")
-    if not yes and not typer.confirm(f"Erase all data of {subject} in {folder}? This cannot be undone.", err=True):
+    if not yes and not typer.confirm(f"Erase all data of {subject} in {place}? This cannot be undone.", err=True):
         raise UserError("nothing was erased")
-    with engine_at(folder, config) as ask:
+    with engine_at(place, config) as ask:
         count = ask([Erase(subject)])[0].count
     log.info("erased %s" if count else "there is nothing more of %s to erase", subject)
     log.info("a running engine clears the retained topics; backups, exports and sent alerts are yours to delete")
