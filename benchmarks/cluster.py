@@ -134,7 +134,7 @@ def costs():
 def dask():
     cohorts = {
         "replay": ["--subjects", "300", "--days", "14", "--kind", "metabolism"],
-        "analyze": ["--subjects", "60", "--days", "2", "--kind", "leptin"],
+        "analyze": ["--subjects", "200", "--days", "7", "--kind", "leptin"],
     }
     for command, cohort in cohorts.items():
         with tempfile.TemporaryDirectory() as name:

@@ -11,7 +11,11 @@ from distributed import Client, KilledWorker, LocalCluster, Security
 from physiostream.adapters.errors import UserError
 
 _WAIT_S = 30
-_NO_WEB_PAGES: dict[str, Any] = {"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}
+_NO_DIAGNOSTICS: dict[str, Any] = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+}
 
 
 @contextmanager
@@ -26,7 +30,7 @@ def dask_client(workers: int | None, scheduler: str | None) -> Iterator[Client]:
             except (OSError, ValueError) as error:
                 raise UserError(f"cannot use the Dask scheduler at {scheduler}: {error}") from None
         else:
-            stack.enter_context(dask.config.set(_NO_WEB_PAGES))
+            stack.enter_context(dask.config.set(_NO_DIAGNOSTICS))
             client = stack.enter_context(Client(stack.enter_context(_local_cluster(workers))))
         try:
             yield client

@@ -42,7 +42,7 @@ class JetStreamTransport:
 
     async def start(self, listener: Listener) -> None:
         self._listener = listener
-        jobs = [self._feed.run(self._take), self._outlet.run(listener.on_connect, self._lease.is_current), self._ack()]
+        jobs = [self._read(), self._outlet.run(listener.on_connect, self._lease.is_current), self._ack()]
         if self._config.devices and self._lease.partition == 0:
             jobs.append(Feed(self._client, DEVICES, "devices", None, self._may_read).run(self._route))
         self._tasks = [asyncio.create_task(job) for job in jobs]
@@ -80,6 +80,10 @@ class JetStreamTransport:
     def _give_up(self) -> None:
         self.pause()
         self._lease.close()
+
+    async def _read(self) -> None:
+        await self._outlet.await_connection()  # or else what has been waiting would get no receipts
+        await self._feed.run(self._take)
 
     async def _take(self, message: Msg) -> None:
         name = message.subject.split(".", 2)[2]
