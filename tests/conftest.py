@@ -1,4 +1,9 @@
+import os
+
 from hypothesis import settings
+
+# Tests run side by side on small matrices, where BLAS threads only fight each other.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")

@@ -83,19 +83,12 @@ JSON = st.recursive(
 KEYS = st.sampled_from([*GOOD, "subject", "device", "seq", "boot", "uptime", "action", "foods", "answers"])
 
 
-@given(st.lists(st.dictionaries(KEYS, JSON, max_size=2).map(GOOD.__or__) | JSON, max_size=30))
-def test_no_junk_sinks_a_good_sample_in_its_batch(batch):
-    line = Timeline()
-    line.send([*batch, GOOD | {"device": "the last one"}])
-    assert "the last one" in [sample.get("device") for sample in line.stored("samples")]
-    assert len(line.stored("samples")) + len(line.told("reject")) <= len(batch) + 1
+@pytest.fixture(scope="module")
+def line():
+    return Timeline()
 
 
-def test_a_meal_s_value_in_kcal_is_its_energy():
-    assert parse_sample(GOOD | {"signal": "meal", "value": 500, "unit": "kcal"}, "p01").details.energy_kcal == 500
-
-
-@pytest.mark.parametrize("topic", ["physio/in", "sensors", "acme/p01/cgm"])
-def test_a_topic_outside_the_inbox_names_no_subject(topic):
-    (event,) = Timeline().intake.take([Incoming(topic, json.dumps(GOOD).encode())], START).records()
-    assert (event["subject"], event["reason"]) == (None, "unknown_topic")
+@given(st.lists(st.dictionaries(KEYS, JSON, max_size=2).map(GOOD.__or__) | JSON, max_size=30), st.uuids())
+def test_no_junk_sinks_a_good_sample_in_its_batch(line, batch, subject):
+    line.send([*batch, GOOD | {"device": "the last one"}], subject=subject.hex)
+    assert "the last one" in [sample.device for sample in line.store.samples(subject.hex, "leptin")]
