@@ -5,13 +5,13 @@ python benchmarks/dashboard.py [--rounds N]
 
 import argparse
 import socket
-import statistics
 import sys
 import tempfile
 import threading
 import time
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -104,37 +104,54 @@ class Flood(threading.Thread):
         return bytes([0x32, len(body)]) + body
 
 
-def window(flood, page, server, url="about:blank"):
-    """Samples a second, and the web server's share of a core. Opening the page counts too."""
-    before, used, started = flood.acknowledged, sum(server.cpu_times()[:2]), time.monotonic()
+class Window(NamedTuple):
+    samples_a_second: float
+    samples_a_cpu_second: float
+    """Of the engine's processor time, which other work on the machine disturbs less."""
+    server_share: float
+    browser_share: float
+
+
+def cpu_seconds(engine):
+    """Of the engine, its web server and the browser."""
+    browser = [one for one in psutil.Process().children(recursive=True) if "chrom" in one.name()]
+    return np.array([sum(sum(one.cpu_times()[:4]) for one in some) for some in ([engine], engine.children(), browser)])
+
+
+def window(flood, page, engine, url="about:blank"):
+    """Opening the page counts too."""
+    before, used, started = flood.acknowledged, cpu_seconds(engine), time.monotonic()
     page.goto(url)
     page.wait_for_timeout(1000 * WINDOW_S)
-    seconds = time.monotonic() - started
-    return (flood.acknowledged - before) / seconds, (sum(server.cpu_times()[:2]) - used) / seconds
+    samples, used, seconds = flood.acknowledged - before, cpu_seconds(engine) - used, time.monotonic() - started
+    return Window(samples / seconds, samples / used[0], *used[1:] / seconds)
 
 
 def intake(dashboard, browser, rounds):
     """Each open window is compared with the closed ones on either side of it."""
-    (server,) = psutil.Process(dashboard.engine.process.pid).children()
-    flood, page = Flood(dashboard.engine.port), browser.new_page()
+    engine, flood, page = psutil.Process(dashboard.engine.process.pid), Flood(dashboard.engine.port), browser.new_page()
     flood.start()
-    window(flood, page, server)  # every subject's state is loaded
-    closed, costs, shares = [window(flood, page, server)], {name: [] for name in VIEWS}, {name: [] for name in VIEWS}
+    window(flood, page, engine)  # every subject's state is loaded
+    closed, found = [window(flood, page, engine)], {name: [] for name in VIEWS}
     for _ in range(rounds):
         for name, (route, selector) in VIEWS.items():
-            rate, share = window(flood, page, server, f"{dashboard.url}/#/{route}")
+            opened = window(flood, page, engine, f"{dashboard.url}/#/{route}")
             assert page.locator(selector).count(), "the view never appeared"
-            closed.append(window(flood, page, server))
-            costs[name].append(1 - 2 * rate / (closed[-2][0] + closed[-1][0]))
-            shares[name].append(share)
+            closed.append(window(flood, page, engine))
+            found[name].append([*(1 - opened[:2] / np.mean(closed[-2:], axis=0)[:2]), *opened[2:]])
     flood.is_over = True
     flood.join()
-    rates, idle = zip(*closed, strict=True)
-    print(f"closed: {statistics.median(rates):.0f} samples/s ({min(rates):.0f} to {max(rates):.0f})", end="")
-    print(f"; the server takes {statistics.mean(idle):.1%} of a core")
-    for name, cost in costs.items():
-        print(f"{name}: costs {statistics.median(cost):.1%} of intake ({min(cost):.1%} to {max(cost):.1%})", end="")
-        print(f"; the server takes {statistics.mean(shares[name]):.1%} of a core")
+    rates, _, idle, _ = np.transpose(closed)
+    print(f"closed: {spread(rates, '.0f')} samples/s; the server takes {spread(idle)} of a core")
+    for name, rows in found.items():
+        by_clock, by_cpu, server, chromium_share = map(spread, np.transpose(rows))
+        print(f"{name}: costs intake {by_clock} by the clock, and {by_cpu} by the engine's CPU time")
+        print(f"  of a core, the server takes {server} and the browser {chromium_share}")
+    print(f"load average: {psutil.getloadavg()[1]:.1f} on {psutil.cpu_count()} cores")
+
+
+def spread(values, style=".1%"):
+    return f"{np.median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
 
 
 def main():
@@ -146,7 +163,7 @@ def main():
         with Dashboard(Path(name), clock="samples") as dashboard, chromium() as browser:
             for view, (route, selector) in VIEWS.items():
                 times = [seconds_to_appear(browser, f"{dashboard.url}/#/{route}", selector) for _ in range(LOADS)]
-                print(f"{view}: appears in {statistics.median(times):.2f} s (slowest {max(times):.2f} s)", flush=True)
+                print(f"{view}: appears in {spread(times, '.2f')} s", flush=True)
             if rounds:
                 intake(dashboard, browser, rounds)
 
