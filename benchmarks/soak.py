@@ -83,7 +83,9 @@ def losses(reader: Reader, undisturbed: Engine, subject: str, sent: set[int]) ->
     unlike = 0
     for expected in calm.readings:
         rows = [block.rows for block, _ in reader.readings(subject, expected.kind.name)]
-        unlike += not (rows and np.array_equal(np.concatenate(rows), expected.rows, equal_nan=True))
+        unlike += not (
+            rows and np.array_equal(np.concatenate(rows), expected.kind.rounded(expected.rows), equal_nan=True)
+        )
     history = {(one.alert.rule, one.alert.since) for one in reader.alerts(subject)}
     episodes = {(one.rule, one.since) for one in calm.events if isinstance(one, Alert) and one.rule != "sensor_silent"}
     return len(sent - {hash((one.signal, one.time, one.device)) for one in stored}), unlike, len(episodes - history)

@@ -1,12 +1,9 @@
-import json
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import START
 from timeline import Timeline
 
-from physiostream.adapters.transport import Incoming
 from physiostream.monitor.samples import RefusedError, parse_sample, to_record
 from physiostream.monitor.signals import SIGNALS
 

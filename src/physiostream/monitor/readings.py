@@ -63,6 +63,10 @@ class ReadingKind:
         self.columns = {path: (index, column) for index, (path, column) in enumerate(_leaves(fields), QUALITY + 1)}
         """Each column's index and meaning, by a path such as `points.0.value`."""
         self.width = len(self.columns) + 2
+        self.steps = np.array(
+            [1, 1, *(10**DECIMALS if one.column == "number" else 1 for _, one in self.columns.values())], float
+        )
+        """How many steps make one, in each column. Events and the store both round to these."""
         self.time_column = self.columns["time"][0] if "time" in self.columns else SAMPLE_TIME
         common = {"type": "reading", "subject": None, "name": name, "time": TIME, "quality": label(*qualities)}
         places = {"time": self.time_column, "quality": QUALITY} | {path: at for path, (at, _) in self.columns.items()}
@@ -70,13 +74,17 @@ class ReadingKind:
 
     def events(self, subject: str | list[str], rows: Floats) -> list[Record]:
         """`subject` is that of all the rows, or of each."""
-        cells = rows.round(DECIMALS)
+        cells = self.rounded(rows)
         if isnan(cells.sum()):
             cells = np.where(np.isnan(cells), None, cells)  # type: ignore[call-overload]
         events = list(map(self._render, cells.tolist()))
         for event, its_subject in zip(events, repeat(subject) if isinstance(subject, str) else subject, strict=False):
             event["subject"] = its_subject
         return events
+
+    def rounded(self, rows: Floats) -> Floats:
+        rounded: Floats = np.rint(rows * self.steps) / self.steps + 0.0  # adding zero turns -0.0 into 0.0
+        return rounded
 
     def describe(self) -> Record:
         """As JSON, for the store: stored rows stay readable when a later version changes the columns."""

@@ -57,6 +57,7 @@ class Watch:
         self._sign = -1.0 if rule.below is not None or rule.falls is not None else 1.0
         self._is_level = rule.below is not None or rule.above is not None
         self._wanted = None if rule.becomes is None else {self._option(option) for option in rule.becomes}
+        self._names_category = self._column.column == "label" and len(rule.becomes or ()) != 1  # else the rule says it
         self.threshold, self._clear, self._urgent = self._levels()
 
     def follow(self, condition: Condition, rows: Floats, *, thorough: bool) -> list[Change]:
@@ -86,13 +87,13 @@ class Watch:
         firing = condition.phase is Phase.FIRING
         if (self._is_level or self.rule.per is not None) and not math.isnan(condition.score):
             value = round(condition.score * self._sign, 4)
-            digits = ".4g" if abs(value) < 1000 else ".0f"
+            digits = ".3g" if abs(value) < 100 else ".0f"
             nudge = (condition.score * self._sign - value) / CENSORED_BY
             side = "<" if -1.1 < nudge < -0.9 else ">" if 0.9 < nudge < 1.1 else ""
             detail = f"{side}{value:{'' if self._is_level else '+'}{digits}} {self._column.unit}".strip()
             return Change(firing, condition.time, condition.since, condition.severity, value, detail)
         cell = condition.trail[-1][1] if condition.trail else math.nan
-        detail = self._column.options[int(cell)] if self._column.column == "label" and cell == cell else ""
+        detail = self._column.options[int(cell)] if self._names_category and cell == cell else ""
         return Change(firing, condition.time, condition.since, condition.severity, None, detail)
 
     def _score(self, condition: Condition, time: int, value: float) -> float:

@@ -49,7 +49,8 @@ def test_a_wrong_config_or_a_missing_file_exits_2_with_the_cause(tmp_path):
 
 
 def test_help_loads_no_heavy_library():
-    script = "import sys, atexit; atexit.register(lambda: print(*sys.modules)); import physiostream.__main__"
+    script = "import sys, atexit; atexit.register(lambda: print(*sys.modules))"
+    script += "; from physiostream.adapters.cli import main; main()"
     loaded = subprocess.run([sys.executable, "-c", script, "--help"], capture_output=True, text=True, check=True).stdout
     assert "replay" in loaded and not {"numpy", "pydantic", "numba", "pandas"} & set(loaded.split())
 

@@ -33,6 +33,7 @@ async def live_engine(
         with serving(config, folder):
             if warm:
                 processor.engine.warm_up()
+                processor.store.warm_up()
             settle_memory()
             async with in_background(service.run(), notifier.run()):
                 await service.started.wait()

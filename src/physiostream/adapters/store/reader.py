@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 
 from physiostream.adapters.store.chunks import Chunk, Kind, scan, unpack_samples
+from physiostream.adapters.store.packing import unpack_rows
 from physiostream.adapters.store.schema import Database
 from physiostream.estimators.kernel import Floats
 from physiostream.monitor.events import Alert, Record
@@ -28,7 +28,7 @@ class Maker:
     kind: ReadingKind
 
     def rows(self, chunk: Chunk) -> Floats:
-        return np.frombuffer(chunk.data, "<f8").reshape(-1, self.kind.width)
+        return unpack_rows(chunk.data, self.kind)
 
 
 class StoredAlert(NamedTuple):

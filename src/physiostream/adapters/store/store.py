@@ -4,8 +4,10 @@ import json
 from collections.abc import Iterator, Sequence
 
 import msgspec
+import numpy as np
 
 from physiostream.adapters.store.chunks import ROWS_A_CHUNK, Chunk, Kind, pack_samples, pieces, unpack_samples
+from physiostream.adapters.store.packing import pack_rows, unpack_rows
 from physiostream.adapters.store.reader import Reader, StoredAlert
 from physiostream.adapters.store.schema import PER_SUBJECT, Database, Row
 from physiostream.monitor.events import Alert
@@ -32,6 +34,10 @@ class Store(Reader):
         self._series: dict[tuple[str, Kind, str], int] = {}
         self._maker_ids: dict[tuple[Provenance, ReadingKind], int] = {}
         self._has_erased = False
+
+    def warm_up(self) -> None:
+        kind = ReadingKind("nothing", {})
+        unpack_rows(pack_rows(np.zeros((1, kind.width)), kind), kind)
 
     def commit(self) -> None:
         self._flush()
@@ -81,7 +87,9 @@ class Store(Reader):
         for some in (
             (rows,) if len(rows) <= ROWS_A_CHUNK else [rows[at] for at in pieces(rows[:, SAMPLE_TIME].tolist())]
         ):
-            self._waiting.append((series, int(some.item(-1, SAMPLE_TIME)), serial, maker, some.tobytes()))
+            self._waiting.append(
+                (series, int(some.item(-1, SAMPLE_TIME)), serial, maker, pack_rows(some, readings.kind))
+            )
 
     def drop_readings(self, subject: str, name: str, since: int) -> int | None:
         series, earliest, kept = self._series_id(subject, "readings", name), None, []
@@ -90,7 +98,15 @@ class Store(Reader):
             rows = maker.rows(chunk)
             cut = int(rows[:, SAMPLE_TIME].searchsorted(since))
             if cut:
-                kept.append((series, int(rows[cut - 1, SAMPLE_TIME]), chunk.serial, chunk.maker, rows[:cut].tobytes()))
+                kept.append(
+                    (
+                        series,
+                        int(rows[cut - 1, SAMPLE_TIME]),
+                        chunk.serial,
+                        chunk.maker,
+                        pack_rows(rows[:cut], maker.kind),
+                    )
+                )
             earliest = min(earliest or END, int(rows[cut:, maker.kind.time_column].min()))
         if earliest is not None:
             self.database.write("DELETE FROM chunks WHERE series = ? AND time >= ?", series, since)
