@@ -84,7 +84,7 @@ class Desk:
 
     def file(self, case: Case, change: Change) -> None:
         """Enter `change` in the history, and tell nobody."""
-        self._log.record_alert(_alert(case, change, _name(case.subject, case.key, change.since)), notified=False)
+        self._log.record_alert(_alert(case, change, _episode(case, change.since)), notified=False)
 
     def report(self, case: Case, change: Change, now: int, events: list[Event]) -> bool:
         """Bring the live alert into line with `change`. Give whether that was news to the desk."""
@@ -123,7 +123,7 @@ class Desk:
         rank = min(SEVERITIES.index(last.severity) + (trigger is Trigger.ESCALATION), len(SEVERITIES) - 1)
         latest = latest or Change(True, now, now, "info", None, "no recent data")
         change = Change(True, present, from_datetime(last.since), SEVERITIES[rank], latest.value, latest.detail)
-        alert = replace(_alert(case, change, last.episode), id=_name(last.episode, trigger, now), cause=trigger.value)
+        alert = replace(_alert(case, change, last.episode), id=f"{last.episode}-{now:x}", cause=trigger.value)
         self._move(case, found, alert if found.is_breaching else last, LIFECYCLE[found.phase, trigger], now, events)
 
     def respond(self, found: OpenAlert, trigger: Literal[Trigger.ACKNOWLEDGE, Trigger.SNOOZE], until: int) -> None:
@@ -173,9 +173,9 @@ class Desk:
     def _new_episode(self, case: Case, change: Change) -> str:
         """A correction can reopen an episode that was over. It gets a new name, or subscribers would drop it."""
         used = {alert.episode for alert in self._log.notified_alerts(case.subject, case.name, change.since)}
-        episode = _name(case.subject, case.key, change.since)
+        episode = _episode(case, change.since)
         while episode in used:
-            episode = _name(episode)
+            episode += "r"
         return episode
 
 
@@ -184,7 +184,7 @@ def _alert(case: Case, change: Change, episode: str, withdrawn: bool = False) ->
     what = (case.rule and case.rule.message) or case.name.replace("_", " ").capitalize()
     summary = what if change.firing else f"{'Withdrawn' if withdrawn else 'Resolved'}: {what}"
     return Alert(
-        id=_name(episode, change.severity if change.firing else state),
+        id=f"{episode}-{change.severity if change.firing else state}",
         episode=episode,
         subject=case.subject,
         rule=case.name,
@@ -200,6 +200,6 @@ def _alert(case: Case, change: Change, episode: str, withdrawn: bool = False) ->
     )
 
 
-def _name(*parts: object) -> str:
-    """Ids come from what happened, so the same change has the same id after a crash."""
-    return hashlib.blake2s("/".join(map(str, parts)).encode(), digest_size=8).hexdigest()
+def _episode(case: Case, since: int) -> str:
+    """Made from what happened, so it is the same after a crash. The time goes first, which keeps an index compact."""
+    return f"{since:x}{hashlib.blake2s(f'{case.subject}/{case.key}'.encode(), digest_size=6).hexdigest()}"
