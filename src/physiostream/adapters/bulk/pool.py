@@ -1,5 +1,6 @@
 """Dask workers: this machine's own, or those of a scheduler."""
 
+import gc
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -32,6 +33,7 @@ def dask_client(workers: int | None, scheduler: str | None) -> Iterator[Client]:
         else:
             stack.enter_context(dask.config.set(_NO_DIAGNOSTICS))
             client = stack.enter_context(Client(stack.enter_context(_local_cluster(workers))))
+            client.run(gc.set_threshold, *gc.get_threshold())  # they are ours, so they collect as seldom as we do
         try:
             yield client
         except KilledWorker:
