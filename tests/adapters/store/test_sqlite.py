@@ -6,6 +6,8 @@ from timeline import Timeline, glucose
 
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.store.sqlite import own_store, visit_store
+from physiostream.adapters.store.store import Store
+from physiostream.monitor.samples import Sample
 
 
 class TestSqlite(StoreCases):
@@ -18,6 +20,23 @@ class TestSqlite(StoreCases):
 def test_the_folder_and_its_files_are_the_owners_alone(tmp_path):
     with own_store(folder := tmp_path / "new" / "data"):
         assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in [folder, *folder.iterdir()]} == {0}
+
+
+def test_erased_values_leave_the_files_once_no_reader_holds_them(tmp_path):
+    def is_on_disk():
+        return any(b"a telling name" in file.read_bytes() for file in tmp_path.iterdir())
+
+    with own_store(tmp_path) as database:
+        (store := Store(database)).append_samples([Sample("p01", "leptin", 1, 1.0, "a telling name")])
+        store.commit()
+        (reader := visit_store(tmp_path)).read("BEGIN")
+        reader.read("SELECT * FROM chunks")
+        store.erase("p01")
+        store.commit()
+        assert is_on_disk()
+        reader.close()
+        store.commit()
+        assert not is_on_disk()
 
 
 def test_a_folder_without_a_store_is_not_given_one_by_a_reader(tmp_path):

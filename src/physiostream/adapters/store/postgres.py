@@ -85,8 +85,9 @@ class Postgres:
             except psycopg.Error:
                 self.close()  # which ends the transaction just as well
 
-    def scrub(self) -> None:
+    def scrub(self) -> bool:
         """A client cannot: deleted rows stay in the server's files until it reuses their space."""
+        return True
 
     def close(self) -> None:
         self._connection.close()

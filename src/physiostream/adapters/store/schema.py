@@ -32,8 +32,8 @@ class Database(Protocol):
 
     def rollback(self) -> None: ...
 
-    def scrub(self) -> None:
-        """After a commit, make sure that deleted rows linger in no file."""
+    def scrub(self) -> bool:
+        """After a commit, make sure that deleted rows linger in no file. False means "ask again later"."""
 
     def close(self) -> None: ...
 

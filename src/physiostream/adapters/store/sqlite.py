@@ -68,10 +68,11 @@ class Sqlite:
         if self._connection.in_transaction:
             self.read("ROLLBACK")
 
-    def scrub(self) -> None:
-        self.read("PRAGMA busy_timeout = 200")  # a long export may hold the old pages; intake must not wait for it
-        self.read("PRAGMA wal_checkpoint(TRUNCATE)")
+    def scrub(self) -> bool:
+        self.read("PRAGMA busy_timeout = 0")  # a long export may hold the old pages; intake must not wait for it
+        is_held = self.read("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
         self.read(f"PRAGMA busy_timeout = {_BUSY_TIMEOUT_S * 1000}")
+        return not is_held
 
     def close(self) -> None:
         self._connection.close()

@@ -43,8 +43,7 @@ class Store(Reader):
         self._flush()
         self.database.commit()
         if self._has_erased:
-            self._has_erased = False
-            self.database.scrub()
+            self._has_erased = not self.database.scrub()
 
     def rollback(self) -> None:
         for cache in (self._waiting, self._waiting_alerts, self._series, self._maker_ids, self._makers):

@@ -45,7 +45,7 @@ class Status(Struct):
 def state(reader: Reader, started: int) -> State:
     engines = [one for one in healths(reader).values() if one.committed >= started]
     alive = list(filter(_is_alive, engines))
-    if not alive:
+    if not alive or len(alive) < len(engines):
         return "stalled" if engines else "starting"
     return "ok" if all(one.connected for one in alive) else "no_broker"
 

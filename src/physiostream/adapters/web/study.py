@@ -67,9 +67,9 @@ class Remembered(Generic[Value]):
     def __call__(self, reader: Reader) -> Value:
         with self._lock:
             if time.monotonic() >= self._stale_at:
-                started = time.thread_time()
+                started = time.monotonic()
                 self._value = self._query(reader)
-                self._stale_at = time.monotonic() + _REST * (time.thread_time() - started)
+                self._stale_at = time.monotonic() + _REST * (time.monotonic() - started)
             return self._value
 
 
