@@ -86,12 +86,12 @@ def files(seed: int) -> None:
             ["`replay` of 500,000 glucose samples, printing every event", ours],
             ["The hand-written model loop on that file, printing nothing", theirs],
             *(
-                [f"`analyze`, a week of {n} people", command("analyze", file, "--out", f"{file}.out")]
+                [f"`analyze`, a week, {n} in the cohort", command("analyze", file, "--out", f"{file}.out")]
                 for n, file in zip((1, 30), leptin, strict=True)
             ),
             *(
                 [
-                    f"`train forecast`, a week of {n} people",
+                    f"`train forecast`, a week, {n} in the cohort",
                     command("train", "forecast", file, "--output", f"{file}.json"),
                 ]
                 for n, file in zip((6, 60), glucose, strict=True)

@@ -39,6 +39,7 @@ class Database(Protocol):
 
 
 # A released step is never edited: a change to the schema is a new step.
+# `chunks` has a rowid on purpose: with blobs among its keys, SQLite slows as history grows.
 MIGRATIONS = (
     """
     CREATE TABLE series (
@@ -48,7 +49,7 @@ MIGRATIONS = (
         settings TEXT NOT NULL, layout TEXT NOT NULL, UNIQUE (fingerprint, name));
     CREATE TABLE chunks (
         series BIGINT NOT NULL, time BIGINT NOT NULL, serial BIGINT NOT NULL, maker BIGINT, data {blob} NOT NULL,
-        PRIMARY KEY (series, time, serial)) {clustered};
+        PRIMARY KEY (series, time, serial));
     CREATE TABLE checkpoints (
         subject {name} NOT NULL, track TEXT NOT NULL, slot INTEGER NOT NULL, time BIGINT NOT NULL, data {blob} NOT NULL,
         PRIMARY KEY (subject, track, slot));

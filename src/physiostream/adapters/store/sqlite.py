@@ -33,7 +33,6 @@ class Sqlite:
             "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
             "name": "TEXT",
             "blob": "BLOB",
-            "clustered": "WITHOUT ROWID",
         }
         self._file = file
         try:
