@@ -53,9 +53,8 @@ async def in_background(*jobs: Coroutine[Any, Any, None]) -> AsyncIterator[None]
 
 
 def settle_memory() -> None:
-    """Keep the collector from walking the loaded libraries, and from running at every batch."""
+    """Keep the collector from walking the loaded libraries."""
     gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
 
 
 def _transport(processor: Processor) -> Transport:
