@@ -2,18 +2,19 @@
 
 import asyncio
 import email
+import json
 import tomllib
 
 from brokers import is_listening
 from engines import Device, EngineProcess
 from mqtt_support import until
-from subscribers import NO_TRACKS, STALL, glucose, notifying
+from subscribers import NO_TRACKS, SECRET, STALL, glucose, notifying
 from support import START, free_port, wait_until
 
 from physiostream.adapters import clock
 from physiostream.adapters.config import Config
 from physiostream.adapters.live import service
-from physiostream.adapters.live.requests import Respond, carry_out
+from physiostream.adapters.live.requests import Post, Respond, carry_out, engine_at
 from physiostream.adapters.live.runner import live_engine
 from physiostream.adapters.notify import heartbeat
 from physiostream.adapters.notify.settings import Subscription
@@ -42,6 +43,17 @@ def test_an_alert_that_was_on_its_way_at_a_sigkill_arrives_with_the_same_id(tmp_
     assert [alert["state"] for alert in told] == ["firing", "resolved"]
     assert receiver.alerts() == told
     assert receiver.requests[0][1]["webhook-id"] == told[0]["id"]
+
+
+def test_an_alert_that_a_command_raises_while_the_engine_is_stopped_is_delivered(tmp_path, receiver, monkeypatch):
+    hook = f'webhook = "http://{receiver.address}"\nsecret_env = "WARD_SECRET"\nrules = ["glucose_low"]'
+    engine = EngineProcess(tmp_path, config=f"{NO_TRACKS}[subscriptions.ward]\n{hook}")
+    with engine_at(engine.data, engine.config, create=True) as ask:
+        ask([Post("p01", json.dumps(glucose(60, clock.now())).encode())])
+    monkeypatch.setenv("WARD_SECRET", SECRET)  # only the engine has it
+    with engine:
+        told = wait_until(receiver.alerts)
+    assert [(alert["subject"], alert["state"]) for alert in told] == [("p01", "firing")]
 
 
 async def test_mail_has_no_value_and_says_when_there_is_no_data(tmp_path, set_clock):

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from physiostream.adapters.errors import UserError
+from physiostream.adapters.live.failures import Failures
 from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.store.chunks import pack_samples, unpack_samples
 from physiostream.adapters.store.outbox import MQTT
@@ -101,10 +102,12 @@ class Erase(Request):
     changes_alerts: ClassVar[bool] = True
 
     def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
-        store = processor.store
+        store, failures = processor.store, Failures(processor)
         names = {*store.series(self.subject, "readings"), *processor.engine.reading_names()}
         was_known = bool(store.newest(self.subject)) or self.subject in processor.engine.roster
+        was_known = was_known or failures.has(self.subject)
         if was_known:  # a mistyped id must not be barred for good
+            failures.drop_unowned()
             processor.engine.erase(self.subject, now)
             inputs = [f"in/{self.subject}", *(f"in/{self.subject}/{standard}" for standard in FORMATS)]
             for topic in (f"recent/{self.subject}", *(f"out/{self.subject}/{name}" for name in sorted(names)), *inputs):
@@ -221,6 +224,7 @@ def carry_out(processor: Processor, requests: list[AnyRequest], now: int) -> tup
 def engine_at(place: Place, config_file: Path | None, *, create: bool = False) -> Iterator[Ask]:
     """Reach the store's engine if it is running, and else be its engine for the while."""
     from physiostream.adapters.config import load_config
+    from physiostream.adapters.notify.notifier import queue_for_subscriptions
     from physiostream.adapters.store.sqlite import BusyError, own_store, visit_store
     from physiostream.adapters.store.store import Store
 
@@ -236,6 +240,7 @@ def engine_at(place: Place, config_file: Path | None, *, create: bool = False) -
             database = stack.enter_context(closing(visit_store(place)))
             yield partial(ask, database)
             return
+        queue_for_subscriptions(processor)
 
         def ask_directly(requests: list[AnyRequest]) -> list[Answer]:
             answers: list[Answer] = []

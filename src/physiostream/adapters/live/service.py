@@ -5,17 +5,19 @@ import logging
 import traceback
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 import msgspec
 
 from physiostream.adapters import clock
 from physiostream.adapters.live import health
+from physiostream.adapters.live.failures import Failures
 from physiostream.adapters.live.processor import Processor, Work
 from physiostream.adapters.live.publisher import Publisher
 from physiostream.adapters.live.requests import Answer, carry_out, decode_request
 from physiostream.adapters.store.schema import StoreError
 from physiostream.adapters.transport import Incoming, Transport
-from physiostream.monitor.events import Notice, Reject
+from physiostream.monitor.events import Notice
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.times import MINUTE, SECOND
 
@@ -30,6 +32,8 @@ class Service:
     def __init__(self, processor: Processor, transport: Transport, name: str = "engine") -> None:
         self.processor, self._transport, self._name = processor, transport, name
         self._publisher = Publisher(processor, transport)
+        self._failures = Failures(processor)
+        self._untried = self._failures.waiting()
         self.started = asyncio.Event()
         self._held: list[Incoming] = []
         """Messages that could not be committed. Their senders still have them."""
@@ -74,6 +78,7 @@ class Service:
         if not self._transport.can_publish:  # what cannot be heard is not silent
             self.processor.engine.silence.listen_from(clock.now())
         if self._attempt(self._keep_house):
+            self._retry_a_failure()
             self._answer_requests()
             self._publisher.refresh()
 
@@ -102,8 +107,17 @@ class Service:
             self.on_messages(messages[half:])
             return
         log.error("a message could not be handled: %s", _where(error))
-        reject = Reject(None, "internal_error", f"the engine failed on a message to {messages[0].topic[:200]}")
-        self._attempt(lambda now: Outcome(events=[reject]), messages)
+        if not self._attempt(partial(self._failures.keep, messages[0]), messages):
+            self._held += messages
+
+    def _retry_a_failure(self) -> None:
+        """One at a time, so that they hold up no start."""
+        try:
+            if self._untried and self._attempt(partial(self._failures.retry, *self._untried[0])):
+                del self._untried[0]
+        except Exception as error:
+            log.error("a kept message still cannot be handled: %s", _where(error))
+            del self._untried[0]
 
     def _stall(self, trouble: str) -> None:
         if trouble != self._trouble:
@@ -117,11 +131,18 @@ class Service:
             self._write_health(now)
             return self.processor.intake.take(self._held, now)
 
-        if self._attempt(retry, self._held):
-            log.info("commits work again")
-            self._trouble, self._held = "", []
-            self._publish_status()
-            self._transport.resume()
+        try:
+            if not self._attempt(retry, self._held):
+                return
+            left = []
+        except Exception:  # not the store's fault, so `on_messages` will find the message
+            left = self._held
+        log.info("commits work again")
+        self._trouble, self._held = "", []
+        self._publish_status()
+        self._transport.resume()
+        if left:
+            self.on_messages(left)
 
     def _publish_status(self) -> None:
         if self._trouble:
@@ -153,7 +174,7 @@ class Service:
             log.warning("refused: %s; see %s/rejects/#", counts, self.processor.config.mqtt.prefix)
             self._summarised, self._summary_at = totals, now
 
-    def waiting_requests(self) -> list[tuple[int, bytes]]:
+    def _waiting_requests(self) -> list[tuple[int, bytes]]:
         sql = "SELECT number, body FROM requests WHERE answer IS NULL ORDER BY number LIMIT ?"
         return self.processor.store.database.read(sql, _REQUESTS_AT_ONCE)
 
@@ -169,7 +190,7 @@ class Service:
 
         def work(now: int) -> Outcome:
             size = 0
-            for row in self.waiting_requests():
+            for row in self._waiting_requests():
                 if size < _REQUEST_BYTES_AT_ONCE:
                     waiting.append(row)
                 size += len(row[1])

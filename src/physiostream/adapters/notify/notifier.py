@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from physiostream.adapters.notify.couriers import Courier, EndpointCourier, TopicCourier, commit
@@ -36,7 +38,7 @@ class Notifier:
 
             self._jobs.append(Pulse(processor, config.heartbeat).run)
         if self._couriers:
-            processor.routes.append(self._route)
+            processor.routes.append(partial(_route, processor, self._couriers))
 
     async def run(self) -> None:
         """Until it is cancelled, if there is anything to do."""
@@ -53,12 +55,6 @@ class Notifier:
         if subscription.topic:
             return TopicCourier(self._processor, name, subscription)
         return EndpointCourier(self._processor, name, subscription, sender_for(name, subscription))
-
-    def _route(self, alert: Alert, now: int) -> None:
-        enrolment = self._processor.engine.roster.get(alert.subject)
-        for courier in self._couriers:
-            if courier.subscription.wants(alert, enrolment.group if enrolment else None):
-                courier.post(alert, now)
 
     def _tidy(self, now: int) -> None:
         """A missing subscription's letters are kept for a while: the engine may just have been given no config."""
@@ -77,6 +73,19 @@ class Notifier:
                 if outbox.trim(name, 0):
                     log.warning("dropped %d alerts for %s: %s", waiting, name, ORPHANED)
                 save(store, name, None)
+
+
+def queue_for_subscriptions(processor: "Processor") -> None:
+    """For a command that stands in for a stopped engine. The next start delivers, so this needs no secret."""
+    couriers = [Courier(processor, *named) for named in processor.config.subscriptions.items()]
+    processor.routes.append(partial(_route, processor, couriers))
+
+
+def _route(processor: "Processor", couriers: Sequence[Courier], alert: Alert, now: int) -> None:
+    enrolment = processor.engine.roster.get(alert.subject)
+    for courier in couriers:
+        if courier.subscription.wants(alert, enrolment.group if enrolment else None):
+            courier.post(alert, now)
 
 
 def check(config: "Config", name: str) -> None:
