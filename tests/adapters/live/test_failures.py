@@ -5,6 +5,7 @@ import json
 import tomllib
 from contextlib import asynccontextmanager
 
+import httpx
 import pytest
 from engines import Device
 from mqtt_support import until
@@ -111,3 +112,20 @@ async def test_one_that_comes_while_the_disk_is_full_is_acknowledged_only_once_i
             assert not sent.is_published()
         await until(sent.is_published)
         assert kept(store) == ["p01"]
+
+
+async def test_a_post_is_answered_as_stored_only_if_it_is_and_a_failed_one_sinks_no_other(tmp_path, mend, monkeypatch):
+    def full(_):
+        raise StoreError("the disk is full")
+
+    async def post(name, value):
+        return (await client.post(f"/api/subjects/{name}/samples", json=glucose(value, now))).status_code
+
+    now, address, levels = clock.now(), f"127.0.0.1:{free_port()}", [100, 101, 111.5, 103] * 5
+    client = httpx.AsyncClient(base_url=f"http://{address}", timeout=60, trust_env=False)
+    async with running(tmp_path, address), client:
+        statuses = await asyncio.gather(*(post(f"p{number:02}", level) for number, level in enumerate(levels)))
+        assert statuses == [200, 200, 503, 200] * 5
+        monkeypatch.setattr(Store, "commit", full)
+        assert await post("unlucky", 100) == 503
+    assert values(tmp_path) == [(f"p{number:02}", level) for number, level in enumerate(levels) if level != 111.5]

@@ -1,9 +1,10 @@
-"""What other processes ask of the engine. A request is a row in the store, and its answer commits with its effects."""
+"""What other processes ask of the engine. `ask` leaves a row in the store, whose answer commits with its effects."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -27,6 +28,7 @@ from physiostream.monitor.roster import Enrolment
 from physiostream.monitor.times import END
 
 ANSWER_TIMEOUT_S = 120
+REQUESTS_AT_ONCE, _BYTES_AT_ONCE = 200, 2**16
 IMPORT_NOTE = "import/"
 
 
@@ -42,6 +44,11 @@ class Answer(Struct, omit_defaults=True):
     def of(cls, outcome: Outcome) -> "Answer":
         rejects = [event for event in outcome.events if isinstance(event, Reject)]
         return cls(len(outcome.stored), outcome.duplicates, outcome.skipped, rejects)
+
+    def checked(self) -> "Answer":
+        if self.error:
+            raise UserError(self.error)
+        return self
 
 
 class Request(Struct, tag=True):
@@ -200,15 +207,23 @@ def _answers(database: Database, numbers: list[int], timeout_s: float) -> list[A
             deadline, pause = time.monotonic() + timeout_s, 0.002
             while (answer := database.read("SELECT answer FROM requests WHERE number = ?", number)[0][0]) is None:
                 if time.monotonic() > deadline:
-                    raise UserError(f"the engine did not answer within {timeout_s:.0f} s; see its log")
+                    raise unanswered(timeout_s)
                 time.sleep(pause := min(1.3 * pause, 0.05))
             answers.append(msgspec.msgpack.decode(answer, type=Answer))
     finally:
         database.write_many("DELETE FROM requests WHERE number = ?", [(number,) for number in numbers])
         database.commit()
-    for error in filter(None, (answer.error for answer in answers)):
-        raise UserError(error)
-    return answers
+    return [answer.checked() for answer in answers]
+
+
+def unanswered(timeout_s: float) -> UserError:
+    return UserError(f"the engine did not answer within {timeout_s:.0f} s; see its log")
+
+
+def how_many(bodies: Iterable[bytes]) -> int:
+    """Of these requests, for one commit that does not hold up the engine for long."""
+    sizes = [0, *accumulate(map(len, islice(bodies, REQUESTS_AT_ONCE)))]
+    return sum(before < _BYTES_AT_ONCE for before in sizes[:-1])
 
 
 def carry_out(processor: Processor, requests: list[AnyRequest], now: int) -> tuple[Outcome, list[Answer]]:

@@ -3,12 +3,14 @@
 import asyncio
 import gc
 import logging
+import socket
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
 from physiostream.adapters.config import Config
+from physiostream.adapters.live.hotline import answer_calls
 from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.live.service import Service
 from physiostream.adapters.notify import Notifier
@@ -30,14 +32,16 @@ async def live_engine(
         log.info("data: %s", folder.resolve())
         processor = Processor(config, Store(database), clock)
         service, notifier = Service(processor, _transport(processor)), Notifier(processor)
-        with serving(config, folder):
+        near, far = socket.socketpair()
+        with near, far, serving(config, folder, far):
             if warm:
                 processor.engine.warm_up()
                 processor.store.warm_up()
             settle_memory()
             async with in_background(service.run(), notifier.run()):
                 await service.started.wait()
-                yield service
+                async with in_background(answer_calls(near, service.answer)):
+                    yield service
 
 
 @asynccontextmanager

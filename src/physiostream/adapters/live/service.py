@@ -14,7 +14,7 @@ from physiostream.adapters.live import health
 from physiostream.adapters.live.failures import Failures
 from physiostream.adapters.live.processor import Processor, Work
 from physiostream.adapters.live.publisher import Publisher
-from physiostream.adapters.live.requests import Answer, carry_out, decode_request
+from physiostream.adapters.live.requests import REQUESTS_AT_ONCE, Answer, carry_out, decode_request, how_many
 from physiostream.adapters.store.schema import StoreError
 from physiostream.adapters.transport import Incoming, Transport
 from physiostream.monitor.events import Notice
@@ -25,7 +25,8 @@ log = logging.getLogger(__name__)
 
 TICK_S, HURRIED_TICK_S, RETRY_S = 0.02, 0.001, 1.0
 HEALTH_EVERY_MS = 2 * SECOND
-_REQUESTS_AT_ONCE, _REQUEST_BYTES_AT_ONCE = 200, 2**16
+_STALLED = Answer(error="the engine cannot commit; see its log")
+_FAILED = Answer(error="the engine failed on this; see its log")
 
 
 class Service:
@@ -81,6 +82,31 @@ class Service:
             self._retry_a_failure()
             self._answer_requests()
             self._publisher.refresh()
+
+    def answer(self, bodies: Sequence[bytes], numbers: Sequence[int] = ()) -> list[Answer]:
+        """Carry out requests in one commit. Those with `numbers` are rows of the store, and are answered there."""
+        answers: list[Answer] = []
+        subjects: list[str] = []
+
+        def work(now: int) -> Outcome:
+            requests = [decode_request(body) for body in bodies]
+            outcome, answers[:] = carry_out(self.processor, requests, now)
+            subjects.extend(request.subject for request in requests if request.changes_alerts)
+            self._record(answers, numbers)
+            return outcome
+
+        try:
+            if self._trouble or not self._attempt(work):
+                return [_STALLED] * len(bodies)
+        except Exception as error:
+            if len(bodies) > 1:  # so that it fails only one
+                return [self.answer([body], numbers[at : at + 1])[0] for at, body in enumerate(bodies)]
+            log.error("a request could not be handled: %s", _where(error))
+            self._attempt(lambda now: self._record([_FAILED], numbers))
+            return [_FAILED]
+        for subject in subjects:
+            self._publisher.touch(subject)
+        return answers
 
     def _attempt(self, work: Work, messages: Sequence[Incoming] = ()) -> bool:
         """Give whether it was committed."""
@@ -174,41 +200,23 @@ class Service:
             log.warning("refused: %s; see %s/rejects/#", counts, self.processor.config.mqtt.prefix)
             self._summarised, self._summary_at = totals, now
 
-    def _waiting_requests(self) -> list[tuple[int, bytes]]:
-        sql = "SELECT number, body FROM requests WHERE answer IS NULL ORDER BY number LIMIT ?"
-        return self.processor.store.database.read(sql, _REQUESTS_AT_ONCE)
-
     def _answer_requests(self) -> None:
-        waiting: list[tuple[int, bytes]] = []
-        subjects: list[str] = []
-
-        def record(answers: list[Answer]) -> Outcome:
-            # The body goes at once: it may hold samples, and its asker may never come back.
-            rows = [(msgspec.msgpack.encode(one), b"", row[0]) for one, row in zip(answers, waiting, strict=True)]
-            self.processor.store.database.write_many("UPDATE requests SET answer = ?, body = ? WHERE number = ?", rows)
-            return Outcome()
-
-        def work(now: int) -> Outcome:
-            size = 0
-            for row in self._waiting_requests():
-                if size < _REQUEST_BYTES_AT_ONCE:
-                    waiting.append(row)
-                size += len(row[1])
-            if not waiting:
-                return Outcome()
-            self._asked_at, requests = now, [decode_request(body) for _, body in waiting]
-            outcome, answers = carry_out(self.processor, requests, now)
-            subjects.extend(request.subject for request in requests if request.changes_alerts)
-            record(answers)
-            return outcome
-
+        sql = "SELECT number, body FROM requests WHERE answer IS NULL ORDER BY number LIMIT ?"
         try:
-            self._attempt(work)
-        except Exception as error:
-            log.error("a request could not be handled: %s", _where(error))
-            self._attempt(lambda now: record([Answer(error="the engine failed on this; see its log")] * len(waiting)))
-        for subject in subjects:
-            self._publisher.touch(subject)
+            rows = self.processor.store.database.read(sql, REQUESTS_AT_ONCE)
+        except StoreError as error:
+            self._stall(str(error))
+            return
+        if rows:
+            numbers, bodies = zip(*rows[: how_many(body for _, body in rows)], strict=True)
+            self._asked_at = clock.now()
+            self.answer(bodies, numbers)
+
+    def _record(self, answers: list[Answer], numbers: Sequence[int]) -> Outcome:
+        if numbers:  # the body goes at once: it may hold samples, and its asker may never come back
+            rows = [(msgspec.msgpack.encode(one), b"", number) for one, number in zip(answers, numbers, strict=True)]
+            self.processor.store.database.write_many("UPDATE requests SET answer = ?, body = ? WHERE number = ?", rows)
+        return Outcome()
 
 
 def _where(error: Exception) -> str:

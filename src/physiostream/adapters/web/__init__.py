@@ -27,18 +27,21 @@ _PORTS_TO_TRY = 20
 
 
 @contextmanager
-def serving(config: "Config", folder: Path) -> Iterator[str | None]:
+def serving(config: "Config", folder: Path, hotline: socket.socket | None = None) -> Iterator[str | None]:
     from physiostream.adapters.store.sqlite import visit_store
 
-    with serving_store(config, partial(visit_store, folder)) as url:
+    with serving_store(config, partial(visit_store, folder), hotline) as url:
         yield url
 
 
 @contextmanager
-def serving_store(config: "Config", opener: Callable[[], "Database"]) -> Iterator[str | None]:
+def serving_store(
+    config: "Config", opener: Callable[[], "Database"], hotline: socket.socket | None = None
+) -> Iterator[str | None]:
     """Give the dashboard's URL, or None if it is off.
 
     `opener` is pickled, and the child calls it for each connection that it needs. One thread at a time uses each.
+    Without a `hotline` to the engine, it asks for changes through the store.
     """
     from physiostream.adapters.web.settings import is_loopback
 
@@ -53,9 +56,10 @@ def serving_store(config: "Config", opener: Callable[[], "Database"]) -> Iterato
         settings.tls.context()  # fail here, where the user sees it
     with _listen(settings) as listener:
         url = settings.own_url({"0.0.0.0": "localhost", "::": "localhost"}.get(host, host), listener.getsockname()[1])
-        line = [sys.executable, "-P", "-m", f"{__name__}.child", str(listener.fileno())]
+        sockets = [one.fileno() for one in (listener, hotline) if one]
+        line = [sys.executable, "-P", "-m", f"{__name__}.child", *map(str, sockets)]
         # In a group of its own, Ctrl-C does not reach it. It lives as long as its standard input is open.
-        child = subprocess.Popen(line, bufsize=0, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], process_group=0)
+        child = subprocess.Popen(line, bufsize=0, stdin=subprocess.PIPE, pass_fds=sockets, process_group=0)
     with child:
         try:
             assert child.stdin

@@ -26,9 +26,15 @@ log = logging.getLogger(__name__)
 _STATIC = Path(__file__).with_name("static")
 
 
-def serve(listener: socket.socket, settings: HttpSettings, opener: Callable[[], Database], started: int) -> None:
+def serve(
+    listener: socket.socket,
+    settings: HttpSettings,
+    opener: Callable[[], Database],
+    started: int,
+    hotline: socket.socket | None = None,
+) -> None:
     config = uvicorn.Config(
-        make_app(settings, Study(opener, started)),
+        make_app(settings, Study(opener, started, hotline)),
         ssl_certfile=settings.tls.cert_file if settings.tls else None,
         ssl_keyfile=settings.tls.key_file if settings.tls else None,
         log_level="error",

@@ -1,4 +1,4 @@
-"""The web server's process. Its argument is the listening socket, and its standard input a pipe from the engine."""
+"""The web server's process. Its arguments are the listening socket and any hotline, and its input the engine's pipe."""
 
 import os
 import pickle
@@ -14,14 +14,14 @@ _DOZE_S = 20
 
 def main() -> None:
     os.nice(_NICENESS)
-    listener = socket.socket(fileno=int(sys.argv[1]))
+    listener, *hotline = (socket.socket(fileno=int(number)) for number in sys.argv[1:])
     orders = pickle.load(sys.stdin.buffer)  # still packed, because unpacking loads the libraries
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     select.select([listener], [], [], _DOZE_S)
 
     from physiostream.adapters.web.app import serve
 
-    serve(listener, *pickle.loads(orders))
+    serve(listener, *pickle.loads(orders), *hotline)
 
 
 def _exit_with_parent() -> None:

@@ -1,5 +1,6 @@
-"""The server's way to the store, and through it to the engine."""
+"""The server's way to the store and to the engine."""
 
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from typing import Annotated, Generic, TypeVar
 import anyio
 from fastapi import Depends, Request
 
+from physiostream.adapters.live.hotline import Caller
 from physiostream.adapters.live.requests import Answer, AnyRequest, ask
 from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.store.schema import Database, StoreError
@@ -22,8 +24,8 @@ _REST = 30
 
 
 class Study:
-    def __init__(self, opener: Callable[[], Database], started: int) -> None:
-        self._opener, self.started = opener, started
+    def __init__(self, opener: Callable[[], Database], started: int, hotline: socket.socket | None) -> None:
+        self._opener, self.started, self._caller = opener, started, hotline and Caller(hotline)
         self._idle: list[Reader] = []
         self._reads, self._asks = anyio.CapacityLimiter(_READS_AT_ONCE), anyio.CapacityLimiter(_ASKS_AT_ONCE)
 
@@ -31,6 +33,9 @@ class Study:
         return await anyio.to_thread.run_sync(self._run, query, limiter=self._reads)
 
     async def ask(self, request: AnyRequest) -> Answer:
+        if self._caller:
+            return await self._caller.ask(request, _ANSWER_TIMEOUT_S)
+
         def wait(reader: Reader) -> Answer:
             return ask(reader.database, [request], _ANSWER_TIMEOUT_S)[0]
 
