@@ -2,6 +2,7 @@
 
 import random
 
+import msgspec
 import numpy as np
 import pytest
 from support import START
@@ -10,6 +11,7 @@ from physiostream.adapters.errors import UserError
 from physiostream.adapters.store import schema
 from physiostream.adapters.store.outbox import Outbox
 from physiostream.adapters.store.store import Store
+from physiostream.monitor.changes import Wording
 from physiostream.monitor.events import Alert
 from physiostream.monitor.log import Provenance
 from physiostream.monitor.memory_log import MemoryLog
@@ -17,8 +19,11 @@ from physiostream.monitor.readings import TIME, ReadingKind, Readings, number
 from physiostream.monitor.samples import Sample, parse_sample
 from physiostream.monitor.times import END, stamp, to_datetime
 
+ALL_TABLES = (*schema.PER_SUBJECT, "facts", "makers", "chunks", "tails", "wordings", "requests")
 PACE = ReadingKind("pace", {"value": number()})
 FIRST = Provenance("walk", 1, "{}", "aaa")
+SECOND = Provenance("walk", 2, "{}", "ccc")
+LOW = Wording("low", "glucose", "Glucose is low", "level", "mg/dL", ())
 
 
 def sample(offset, value=1.0, device="", subject="p01"):
@@ -32,6 +37,11 @@ def paces(*pairs, kind=PACE):
 def alert(name, offset=0):
     time = to_datetime(START + offset)
     return Alert(name, "e", "p01", "low", "firing", "info", time, "message", "summary", time, "hsi")
+
+
+def lows(count):
+    """Rows of changes: each low of 61 fires at an even offset, and resolves at the next."""
+    return np.array([(START + n, 0, 1 - n % 2, START + n // 2 * 2, 1, 61 + n % 2 * 20, 0) for n in range(count)], float)
 
 
 class StoreCases:
@@ -65,6 +75,49 @@ class StoreCases:
                 log.replace_samples("p01", "leptin", START + start, START + end, new)
             assert list(store.samples("p01", "leptin", low, high)) == plain.samples("p01", "leptin", low, high)
         assert list(store.samples("p01", "leptin")) == plain.samples("p01", "leptin", 0, END)
+
+    def test_blocks_of_any_size_come_back_in_order_across_restarts_and_cuts(self, database):
+        chance, store, times = random.Random(2), Store(database), []
+        for step in range(150):
+            start = times[-1] + 1 if times else 0
+            new = list(range(start, start + chance.choice([1, 1, 1, 1, 3, 20, 40, 300])))
+            store.append_samples([sample(time, time) for time in new])
+            store.append_readings(paces(*zip(new, new, strict=True)), chance.choice([FIRST] * 9 + [SECOND]), step)
+            times += new
+            if chance.random() < 0.1:
+                cut = max(0, times[-1] - chance.choice([0, 2, 50]))
+                store.replace_samples("p01", "leptin", START + cut, END, [])
+                assert store.drop_readings("p01", "pace", START + cut) == START + cut
+                del times[cut:]
+            if chance.random() < 0.3:
+                store.commit()
+                store = chance.choice([store, Store(database)])
+                assert store.newest("p01") == ({"leptin": START + times[-1]} if times else {})
+        assert [one.value for one in store.samples("p01", "leptin")] == times
+        assert [event["value"] for event in store.reading_events("p01", "pace")] == times
+        assert store.latest("p01", "pace").events()[0]["value"] == times[-1]
+
+    @pytest.mark.parametrize("order", [range(320), range(319, -1, -1)])
+    def test_single_samples_share_chunks(self, store, order):
+        for offset in order:
+            store.replace_samples("p01", "leptin", START + offset, START + offset, [sample(offset)])
+            store.commit()
+        assert list(store.samples("p01", "leptin")) == [sample(offset) for offset in range(320)]
+        assert store.database.read("SELECT count(*) FROM all_chunks")[0][0] <= 11
+
+    def test_a_slow_reader_gets_each_sample_once_while_the_tail_grows(self, store):
+        store.append_samples([sample(offset) for offset in range(40)])
+        store.append_samples([sample(40)])
+        reading = store.samples("p01", "leptin")
+        seen = [next(reading)]
+        store.append_samples([sample(41)])
+        store.commit()
+        assert [*seen, *reading] == [sample(offset) for offset in range(41)]
+
+    def test_a_subject_whose_samples_were_all_taken_out_is_not_listed(self, store):
+        store.append_samples([sample(0)])
+        store.replace_samples("p01", "leptin", START, START, [])
+        assert (store.subjects(), store.subject_count()) == ([], 0)
 
     def test_a_rollback_keeps_nothing(self, store):
         store.append_samples([sample(0)])
@@ -119,6 +172,28 @@ class StoreCases:
         store.drop_unnotified_alerts("p01", "low", 0)
         assert [one.alert for one in store.alerts()] == store.notified_alerts("p01", "low", 0) == [alert("told", 5)]
 
+    def test_filed_changes_are_read_as_alerts_and_paged_by_number(self, store):
+        store.file_changes("p01", LOW, lows(600))
+        store.record_alert(alert("live"), notified=True)
+        stored = list(store.alerts())
+        assert [one.alert.message for one in stored[:2]] == [
+            "Glucose is low (61 mg/dL)",
+            "Resolved: Glucose is low (81 mg/dL)",
+        ]
+        assert [one.alert.time for one in stored[:-1]] == [to_datetime(START + n) for n in range(600)]
+        assert [one.notified for one in stored] == [False] * 600 + [True]
+        assert list(store.alerts("p01", stored[99].number, stored[300].number)) == stored[100:300]
+        assert list(store.alerts(before=stored[257].number, newest=True)) == stored[256::-1]
+        assert not list(store.alerts("p02"))
+
+    def test_filed_changes_give_way_to_live_ones_and_are_cut_at_a_time(self, store):
+        store.file_changes("p01", LOW, lows(6))
+        filed = [one.alert for one in store.alerts()]
+        store.record_alert(filed[0], notified=True)
+        store.drop_unnotified_alerts("p01", "low", START + 3)
+        left = sorted(store.alerts(), key=lambda one: one.alert.time)
+        assert [(one.alert, one.notified) for one in left] == [(filed[0], True), (filed[1], False), (filed[2], False)]
+
     def test_erasing_takes_one_subject_from_every_table(self, store):
         outbox = Outbox(store.database)
         for subject in ("p01", "p02"):
@@ -132,8 +207,26 @@ class StoreCases:
         store.commit()
         for table in schema.PER_SUBJECT:
             assert {row[0] for row in store.database.read(f"SELECT subject FROM {table}")} <= {"p02"}
-        assert store.database.read("SELECT count(*) FROM chunks")[0][0] == 1
+        assert store.database.read("SELECT count(*) FROM all_chunks")[0][0] == 1
         assert store.subjects() == ["p02"]
+
+    def test_a_store_of_the_first_schema_opens_whole(self, database, monkeypatch):
+        for name in ("VIEW all_chunks", *(f"TABLE {table}" for table in ALL_TABLES)):
+            database.write(f"DROP {name}")
+        with monkeypatch.context() as older:
+            older.setattr(schema, "MIGRATIONS", schema.MIGRATIONS[:1])
+            schema.migrate(database)
+        ((series,),) = database.write(
+            "INSERT INTO series (subject, kind, name) VALUES ('p01', 'samples', 'leptin') RETURNING id"
+        )
+        rows = msgspec.msgpack.encode([[START, 1.0], [START + 1, 2.0, "patch", None, None, None]])
+        database.write("INSERT INTO chunks VALUES (?, ?, 0, NULL, ?)", series, START + 1, rows)
+        sql = "INSERT INTO alerts (id, subject, rule, time, notified, body) VALUES ('old', 'p01', 'low', ?, 0, ?)"
+        database.write(sql, START, msgspec.json.encode(alert("old")))
+        schema.migrate(database)
+        (store := Store(database)).append_samples([sample(2)])
+        assert list(store.samples("p01", "leptin")) == [sample(0), sample(1, 2.0, "patch"), sample(2)]
+        assert [(one.alert, one.notified) for one in store.alerts()] == [(alert("old"), False)]
 
     def test_a_new_migration_runs_once_and_keeps_the_data(self, store, monkeypatch):
         store.append_samples([sample(0)])

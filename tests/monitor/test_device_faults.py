@@ -248,6 +248,18 @@ def test_of_two_devices_one_feeds_and_the_other_takes_over_on_silence(line):
     assert not line.told("revised")
 
 
+def test_a_low_on_a_standby_device_alerts_once_and_until_that_device_is_well_or_gone(line):
+    line.send(glucose(0, 110, device="meter"), now=0)
+    for minute in range(5, 20, 5):
+        line.send(glucose(minute, 60, device="worn"), now=minute)
+        line.send(glucose(minute + 1, 110, device="meter"), now=minute + 1)
+    assert line.alerts() == [FIRING]
+    line.send(glucose(34, 110, device="meter"), now=34)
+    assert line.alerts() == [FIRING]
+    line.send(glucose(35, 110, device="meter"), now=35)
+    assert line.alerts() == [FIRING, RESOLVED]
+
+
 def test_an_estimator_that_raises_quarantines_only_its_track_for_that_subject(line, monkeypatch):
     (track,) = [track for track in line.engine.tracks if track.readings[0].name == "glucose_forecast"]
     update = track.update

@@ -63,7 +63,8 @@ def test_each_change_of_category_is_an_episode():
     watch = Watch("mine", Rule(on="risk", field="category", changes=True), kind, fresh_ms=1000)
     rows = np.zeros((5, kind.width))
     rows[:, 0], rows[:, kind.columns["category"][0]] = range(1, 6), [0, 0, 1, 2, 2]
-    found = [(one.firing, one.time, one.detail) for one in watch.follow(Condition(), rows, thorough=False)]
+    changes = map(watch.wording.change, watch.follow(Condition.restored(), rows).tolist())
+    found = [(one.firing, one.time, one.detail) for one in changes]
     assert found == [(True, 3, "medium"), (False, 4, "high"), (True, 4, "high"), (False, 5, "high")]
 
 

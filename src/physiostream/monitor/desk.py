@@ -1,48 +1,20 @@
 """Live alerts: what people have been told, and what they did about it. None of this is ever rewound."""
 
-import hashlib
-from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from physiostream.estimators.kernel import Floats
+from physiostream.monitor.changes import Case, Change, Wording
 from physiostream.monitor.events import SEVERITIES, Alert, Event, Severity
 from physiostream.monitor.lifecycle import LIFECYCLE, Phase, Trigger
 from physiostream.monitor.log import Log
 from physiostream.monitor.notes import Notes
-from physiostream.monitor.rules import Rule
-from physiostream.monitor.times import END, from_datetime, to_datetime
-from physiostream.monitor.watch import Change, Watch
+from physiostream.monitor.readings import SAMPLE_TIME
+from physiostream.monitor.times import END, from_datetime
 
-COHORT = "_cohort"
-"""The subject of an alert about many subjects. No person can have this id."""
 _SNOOZING = (Phase.SNOOZED, Phase.SNOOZED_RESOLVED, Phase.SNOOZED_AGAIN)
-
-
-class Case(Struct, frozen=True):
-    """One rule, on one source of one subject."""
-
-    subject: str
-    name: str
-    source: str
-    rule: Rule | None
-    """None once the config has dropped it."""
-    onset: int | None = None
-    """Tells one outage of many subjects from the next."""
-
-    @classmethod
-    def on(cls, subject: str, watch: Watch) -> "Case":
-        return cls(subject, watch.name, watch.kind.name, watch.rule)
-
-    @classmethod
-    def of(cls, alert: Alert, rule: Rule | None = None) -> "Case":
-        onset = from_datetime(alert.since) if alert.subject == COHORT else None
-        return cls(alert.subject, alert.rule, alert.source, rule, onset)
-
-    @property
-    def key(self) -> str:
-        return f"{self.name}/{self.source}" if self.onset is None else f"{self.name}/{self.source}/{self.onset}"
 
 
 class OpenAlert(Struct):
@@ -82,27 +54,27 @@ class Desk:
     def find(self, case: Case) -> OpenAlert | None:
         return self.open.get(case.subject, {}).get(case.key)
 
-    def file(self, case: Case, change: Change) -> None:
-        """Enter `change` in the history, and tell nobody."""
-        self._log.record_alert(_alert(case, change, _episode(case, change.since)), notified=False)
+    def file(self, subject: str, wording: Wording, changes: Floats) -> None:
+        """Enter `changes` in the history, and tell nobody."""
+        if len(changes):
+            self._log.file_changes(subject, wording, changes)
+
+    def is_news(self, case: Case, firing: bool, rank: int) -> bool:
+        """Whether to `report` a change with that state and severity would do anything."""
+        return _event(self.find(case), firing, rank) in LIFECYCLE
 
     def report(self, case: Case, change: Change, now: int, events: list[Event]) -> bool:
         """Bring the live alert into line with `change`. Give whether that was news to the desk."""
         found = self.find(case)
-        if not change.firing:
-            trigger = Trigger.CLEAR
-        elif found and SEVERITIES.index(change.severity) > SEVERITIES.index(found.level):
-            trigger = Trigger.WORSEN
-        else:
-            trigger = Trigger.FIRE
-        if (step := LIFECYCLE.get((found.phase if found else Phase.RESOLVED, trigger))) is None:
+        phase, trigger = _event(found, change.firing, SEVERITIES.index(change.severity))
+        if (step := LIFECYCLE.get((phase, trigger))) is None:
             return False
         if found and found.is_breaching:
             severity = max(change.severity, found.alert.severity, key=SEVERITIES.index)
             change = replace(change, since=from_datetime(found.alert.since), severity=severity)
-            alert = _alert(case, change, found.alert.episode, found.alert.withdrawn and not change.firing)
+            alert = case.alert(change, found.alert.episode, withdrawn=found.alert.withdrawn and not change.firing)
         else:
-            alert = _alert(case, change, self._new_episode(case, change))
+            alert = case.alert(change, self._new_episode(case, change))
         found = found or OpenAlert(alert, Phase.RESOLVED, change.severity)
         if trigger is Trigger.WORSEN:
             found.level = change.severity
@@ -123,7 +95,7 @@ class Desk:
         rank = min(SEVERITIES.index(last.severity) + (trigger is Trigger.ESCALATION), len(SEVERITIES) - 1)
         latest = latest or Change(True, now, now, "info", None, "no recent data")
         change = Change(True, present, from_datetime(last.since), SEVERITIES[rank], latest.value, latest.detail)
-        alert = replace(_alert(case, change, last.episode), id=f"{last.episode}-{now:x}", cause=trigger.value)
+        alert = replace(case.alert(change, last.episode), id=f"{last.episode}-{now:x}", cause=trigger.value)
         self._move(case, found, alert if found.is_breaching else last, LIFECYCLE[found.phase, trigger], now, events)
 
     def respond(self, found: OpenAlert, trigger: Literal[Trigger.ACKNOWLEDGE, Trigger.SNOOZE], until: int) -> None:
@@ -131,13 +103,12 @@ class Desk:
             found.phase, found.snoozed_until = step[0], until
             self._notes.put(found.alert.subject, Case.of(found.alert).key, found)
 
-    def revise(self, case: Case, since: int, was_firing: bool, changes: Sequence[Change]) -> None:
-        """Replace the history from `since` on. `was_firing` is how things stood before the first of `changes`."""
+    def revise(self, case: Case, wording: Wording, since: int, was_firing: bool, rows: Floats) -> None:
+        """Replace the history from `since` on. `was_firing` is how things stood before the first of the changes."""
         self._log.drop_unnotified_alerts(case.subject, case.name, since)
-        for change in changes:
-            if change.time >= since:
-                self.file(case, change)
+        self.file(case.subject, wording, rows[rows[:, SAMPLE_TIME] >= since])
         told = self._log.notified_alerts(case.subject, case.name, since)
+        changes = [wording.change(row) for row in rows.tolist()] if told else []
         ends = {alert.episode: from_datetime(alert.time) for alert in told if alert.state == "resolved"}
         for alert in told:
             if from_datetime(alert.since) + (case.rule.hold if case.rule else 0) < since:
@@ -173,33 +144,15 @@ class Desk:
     def _new_episode(self, case: Case, change: Change) -> str:
         """A correction can reopen an episode that was over. It gets a new name, or subscribers would drop it."""
         used = {alert.episode for alert in self._log.notified_alerts(case.subject, case.name, change.since)}
-        episode = _episode(case, change.since)
+        episode = case.episode(change.since)
         while episode in used:
             episode += "r"
         return episode
 
 
-def _alert(case: Case, change: Change, episode: str, withdrawn: bool = False) -> Alert:
-    state: Literal["firing", "resolved"] = "firing" if change.firing else "resolved"
-    what = (case.rule and case.rule.message) or case.name.replace("_", " ").capitalize()
-    summary = what if change.firing else f"{'Withdrawn' if withdrawn else 'Resolved'}: {what}"
-    return Alert(
-        id=f"{episode}-{change.severity if change.firing else state}",
-        episode=episode,
-        subject=case.subject,
-        rule=case.name,
-        state=state,
-        severity=change.severity,
-        time=to_datetime(change.time),
-        message=f"{summary} ({change.detail})" if change.detail else summary,
-        summary=summary,
-        since=to_datetime(change.since),
-        source=case.source,
-        value=change.value,
-        withdrawn=withdrawn,
-    )
-
-
-def _episode(case: Case, since: int) -> str:
-    """Made from what happened, so it is the same after a crash. The time goes first, which keeps an index compact."""
-    return f"{since:x}{hashlib.blake2s(f'{case.subject}/{case.key}'.encode(), digest_size=6).hexdigest()}"
+def _event(found: OpenAlert | None, firing: bool, rank: int) -> tuple[Phase, Trigger]:
+    if found is None:
+        return Phase.RESOLVED, Trigger.FIRE if firing else Trigger.CLEAR
+    if not firing:
+        return found.phase, Trigger.CLEAR
+    return found.phase, Trigger.WORSEN if rank > SEVERITIES.index(found.level) else Trigger.FIRE

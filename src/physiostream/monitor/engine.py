@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from physiostream.monitor.admission import admit, remove
-from physiostream.monitor.desk import Case, Desk
+from physiostream.monitor.changes import Case, Change
+from physiostream.monitor.desk import Desk
 from physiostream.monitor.events import Notice
 from physiostream.monitor.gate import Clock, Gate
 from physiostream.monitor.lane import Arrival, Lane, Plan, Step, TrackError
@@ -25,7 +26,7 @@ from physiostream.monitor.silence import Silence
 from physiostream.monitor.telling import tell_rebuild, tell_step
 from physiostream.monitor.times import BEGINNING, END, SECOND
 from physiostream.monitor.track import sample_order
-from physiostream.monitor.watch import Change, Condition
+from physiostream.monitor.watch import Condition
 
 __all__ = ["Clock", "Engine"]
 
@@ -84,7 +85,8 @@ class Engine:
         for plan in self._plans.values():
             plan.track.warm_up()
             for _, watch in self._rules("").watches.get(plan.track.name, ()):
-                watch.follow(Condition(), np.empty((0, watch.kind.width)), thorough=False)
+                watch.follow(condition := Condition.restored(), np.empty((0, watch.kind.width)))
+                watch.standing(condition)
 
     def feed(self, samples: Iterable[Sample], now: int, *, notify: bool = True) -> Outcome:
         """Take samples in any order. Without `notify` they are history, however fresh."""
@@ -200,7 +202,7 @@ class Engine:
                 continue
             fresh = arrival if first > lane.position else Arrival(self._mark_late(lane, admitted, now, notify))
             try:
-                step = lane.advance(fresh, thorough=subject.name in self.desk.open)
+                step = lane.advance(fresh)
             except TrackError as error:
                 self._quarantine(subject, lane.plan, fresh.samples[0].time, error, now, outcome)
                 continue
@@ -224,7 +226,8 @@ class Engine:
                 if len(rows):
                     outcome.readings.append(readings := Readings(name, kind, rows))
                     self.log.append_readings(readings, plan.made_by, step.count)
-        tell_step(self.desk, lane, step, present, now, outcome.events)
+        if step.changes or name in self.desk.open:
+            tell_step(self.desk, lane, step, present, now, outcome.events)
         lane.checkpoint(self.log)
 
     def _rebuild(self, name: str, track: str, mark: Mark, now: int, outcome: Outcome) -> int:
@@ -269,12 +272,13 @@ class Engine:
     def _latest(self, case: Case, rules: RuleSet, now: int, outcome: Outcome) -> Change | None:
         """The rule's newest value, if it is fresh."""
         for track, watches in rules.watches.items():
-            for position, (_, watch) in enumerate(watches):
-                if watch.name == case.name:
-                    subject = self._subject(case.subject, now)
-                    lane = self._lane(subject, self._plans[track], END, now, outcome)
-                    if lane and lane.conditions[position].time >= self._present(subject, now) - watch.fresh_ms:
-                        return watch.standing(lane.conditions[position])
+            if any(watch.name == case.name for _, watch in watches):
+                subject = self._subject(case.subject, now)
+                lane = self._lane(subject, self._plans[track], END, now, outcome)
+                for _, watch, condition in lane.watched if lane else ():
+                    standing = watch.standing(condition)
+                    if watch.name == case.name and standing.time >= self._present(subject, now) - watch.fresh_ms:
+                        return standing
         return None
 
     def _provisional(self, subject: Subject, now: int, outcome: Outcome) -> None:

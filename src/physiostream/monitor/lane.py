@@ -18,7 +18,7 @@ from physiostream.monitor.samples import Sample
 from physiostream.monitor.signals import SIGNALS
 from physiostream.monitor.times import BEGINNING, END
 from physiostream.monitor.track import Block, Track, sample_order
-from physiostream.monitor.watch import Change, Condition, Watch
+from physiostream.monitor.watch import Condition, Trail, Watch
 
 CHECKPOINT_EVERY = 512
 """Samples. Running this many again takes a few milliseconds."""
@@ -38,7 +38,7 @@ class Plan:
     def __init__(self, track: Track, *, stored: bool) -> None:
         self.track, self.stored = track, stored
         self.awaited = frozenset(track.waits_for)
-        self.takeover_ms = {signal: SIGNALS[signal].takeover_ms for signal in track.signals}
+        self.takeover_ms = {name: 0 if track.hears_standby else SIGNALS[name].takeover_ms for name in track.signals}
         self.channels = np.array([track.signals.index(name) if name in track.signals else -1 for name in SIGNALS])
         settings = json.dumps(dict(track.settings), sort_keys=True)
         fresh = track.start()
@@ -75,27 +75,28 @@ class Checkpoint(Struct, array_like=True, gc=False):
     position: tuple[int, str, str]
     state: bytes
     feeders: dict[str, Feeder]
-    conditions: dict[str, Condition]
+    conditions: dict[str, tuple[bytes, Trail]]
 
 
 class Step(Struct, gc=False):
-    """What one block gave: rows for each of the track's readings, and changes for each watch."""
+    """What one block gave: rows for each of the track's readings, and what `Watch.follow` gave other than None."""
 
     rows: Sequence[Floats]
-    changes: list[list[Change]]
+    changes: dict[Watch, Floats]
     count: int
 
 
 class Lane:
     def __init__(self, plan: Plan, subject: str, watches: Sequence[tuple[int, Watch]], saved: bytes | None) -> None:
         """Start from the checkpoint `saved`, or from nothing if it is missing, damaged or from another version."""
-        self.plan, self.subject, self.watches = plan, subject, watches
+        self.plan, self.subject = plan, subject
         self.state = plan.track.start()
         start = _decode(saved, plan) or Checkpoint("", 0, 0, (BEGINNING, "", ""), b"", {}, {})
         if start.state:
             self.state = np.frombuffer(start.state, self.state.dtype).reshape(self.state.shape).copy()
         self.position, self.count, self.feeders = start.position, start.count, start.feeders
-        self.conditions = [start.conditions.get(watch.name) or Condition() for _, watch in watches]
+        self.watched = [(at, watch, Condition.restored(*start.conditions.get(watch.name, ()))) for at, watch in watches]
+        """For each rule: the index of its reading, its watch, and where this subject stands with it."""
         self._saved_count, self._saved_number = start.count, start.number
         self._last_provisional = b""
 
@@ -106,7 +107,7 @@ class Lane:
             return takeover_ms is not None
         return late.device == feeder.device or not feeder.unbroken_since < late.time < feeder.last + takeover_ms
 
-    def advance(self, arrival: Arrival, *, thorough: bool = False) -> Step | None:
+    def advance(self, arrival: Arrival) -> Step | None:
         """Take samples from after `position`."""
         samples = arrival.samples
         if arrival.is_one_run:  # once its first sample is taken so are the rest, and only the last moves the feeder
@@ -121,12 +122,12 @@ class Lane:
             block = Block.of(taken, self.plan.track.signals)
         self.position = sample_order(taken[-1])
         self.count += len(taken)
+        changes = {}
         try:
             rows = self.plan.track.update(self.state, block)
-            changes = [
-                watch.follow(condition, rows[index], thorough=thorough)
-                for (index, watch), condition in zip(self.watches, self.conditions, strict=True)
-            ]
+            for index, watch, condition in self.watched:
+                if len(rows[index]) and (found := watch.follow(condition, rows[index])) is not None:
+                    changes[watch] = found
         except Exception as error:
             raise TrackError(type(error).__name__) from error
         return Step(rows, changes, self.count)
@@ -137,7 +138,7 @@ class Lane:
         logged = [log.samples(self.subject, signal, start[0], END) for signal in self.plan.track.signals]
         samples = dropwhile(lambda sample: sample_order(sample) <= start, heapq.merge(*logged, key=sample_order))
         while some := list(islice(samples, _SAMPLES_AT_ONCE)):
-            if step := self.advance(Arrival(some), thorough=True):
+            if step := self.advance(Arrival(some)):
                 yield step
                 self.checkpoint(log)
 
@@ -159,9 +160,7 @@ class Lane:
         if self.count - self._saved_count < CHECKPOINT_EVERY:
             return
         self._saved_count, self._saved_number = self.count, (number := self._saved_number + 1)
-        conditions = {
-            watch.name: condition for (_, watch), condition in zip(self.watches, self.conditions, strict=True)
-        }
+        conditions = {watch.name: (its.standing.tobytes(), its.trail) for _, watch, its in self.watched}
         fingerprint, state = self.plan.made_by.fingerprint, self.state.tobytes()
         saved = Checkpoint(fingerprint, number, self.count, self.position, state, self.feeders, conditions)
         # Slots rotate like the Towers of Hanoi: a few checkpoints reach all the way back, and are dense near now.

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from physiostream.estimators.kernel import Floats
+from physiostream.monitor.changes import Wording
 from physiostream.monitor.events import Alert
 from physiostream.monitor.readings import Readings
 from physiostream.monitor.samples import Sample
@@ -56,6 +58,9 @@ class Log(Protocol):
 
     def record_alert(self, alert: Alert, *, notified: bool) -> None:
         """A change that was notified replaces one with its id. One that was not never does."""
+
+    def file_changes(self, subject: str, wording: Wording, changes: Floats) -> None:
+        """Rows of `CHANGE` that nobody was told. A recorded alert with the same id stands in a row's place."""
 
     def notified_alerts(self, subject: str, rule: str, since: int) -> list[Alert]: ...
 

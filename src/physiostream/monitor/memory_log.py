@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 
+from physiostream.estimators.kernel import Floats
+from physiostream.monitor.changes import Wording
 from physiostream.monitor.events import Alert
 from physiostream.monitor.log import Provenance
 from physiostream.monitor.readings import Readings
@@ -71,6 +73,9 @@ class MemoryLog:
     def record_alert(self, alert: Alert, *, notified: bool) -> None:
         if notified and self._history:
             self._subjects[alert.subject].alerts[alert.id] = alert
+
+    def file_changes(self, subject: str, wording: Wording, changes: Floats) -> None:
+        pass
 
     def notified_alerts(self, subject: str, rule: str, since: int) -> list[Alert]:
         alerts = self._subjects[subject].alerts.values()

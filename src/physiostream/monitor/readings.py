@@ -8,6 +8,7 @@ from operator import itemgetter
 from typing import Any, Literal
 
 import numpy as np
+from msgspec import Struct
 
 from physiostream.estimators.kernel import Floats
 from physiostream.monitor.events import Record
@@ -95,8 +96,7 @@ class ReadingKind:
         return cls(description["name"], _restore(description["fields"]), tuple(description["qualities"]))
 
 
-@dataclass(slots=True)
-class Readings:
+class Readings(Struct, gc=False):
     """Consecutive readings of one kind, for one subject."""
 
     subject: str

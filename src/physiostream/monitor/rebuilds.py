@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 from msgspec import Struct
 
-from physiostream.monitor.desk import Case, Desk
+from physiostream.monitor.changes import CHANGE
+from physiostream.monitor.desk import Desk
 from physiostream.monitor.events import Revised
 from physiostream.monitor.lane import Lane, Plan
-from physiostream.monitor.lifecycle import Phase
 from physiostream.monitor.log import Log
 from physiostream.monitor.notes import Notes
 from physiostream.monitor.outcome import Outcome
@@ -75,7 +76,7 @@ def rebuild(
     track = plan.track
     log.drop_checkpoints(subject, track.name, since)
     lane = Lane(plan, subject, rules.watches.get(track.name, ()), log.checkpoint(subject, track.name, since))
-    count_before, were_firing = lane.count, [condition.phase is Phase.FIRING for condition in lane.conditions]
+    count_before, were_firing = lane.count, [watch.standing(condition).firing for _, watch, condition in lane.watched]
     steps = list(lane.catch_up(log))  # all of it first: if the track raises, the old readings stay
     for index, kind in enumerate(track.readings if plan.stored else ()):
         revised = [time] if (time := log.drop_readings(subject, kind.name, since)) is not None else []
@@ -87,7 +88,7 @@ def rebuild(
                 revised.append(int(rows[:, kind.time_column].min()))
         if revised:
             outcome.events.append(Revised(subject, kind.name, to_datetime(min(revised))))
-    for index, (_, watch) in enumerate(lane.watches):
-        changes = [change for step in steps for change in step.changes[index]]
-        desk.revise(Case.on(subject, watch), since, were_firing[index], changes)
+    for (_, watch, _), was_firing in zip(lane.watched, were_firing, strict=True):
+        changes = [np.empty((0, CHANGE.width)), *(step.changes[watch] for step in steps if watch in step.changes)]
+        desk.revise(watch.case(subject), watch.wording, since, was_firing, np.concatenate(changes))
     return lane, lane.count - count_before

@@ -2,40 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 from pydantic import ValidationError
 
-from physiostream.estimators.kernel import Floats, State
 from physiostream.monitor.errors import SettingsError
 from physiostream.monitor.events import Record
-from physiostream.monitor.readings import SAMPLE_TIME, ReadingKind, number
+from physiostream.monitor.measured import Measured
 from physiostream.monitor.rules import Rule
 from physiostream.monitor.signals import SIGNALS
-from physiostream.monitor.track import Block, RuleTables, Track
-from physiostream.monitor.watch import CENSORED_BY, Watch
+from physiostream.monitor.track import RuleTables, Track
+from physiostream.monitor.watch import Watch
 
 SILENCE_RULES: RuleTables = {"sensor_silent": {"silent": True, "message": "The sensor is silent"}}
-
-
-class Measured(Track):
-    """Presents a signal's own values as readings, for the rules on it. They are neither stored nor published."""
-
-    version = 1
-
-    def __init__(self, signal: str) -> None:
-        self.name, self.signals = f"measured_{signal}", (signal,)
-        self.readings = (ReadingKind(signal, {"value": number(SIGNALS[signal].unit)}),)
-
-    def start(self) -> State:
-        return np.zeros(1)
-
-    def update(self, state: State, block: Block) -> Sequence[Floats]:
-        rows = np.zeros((len(block.times), 3))
-        rows[:, SAMPLE_TIME], rows[:, -1] = block.times, block.values
-        for index, sample in enumerate(block.samples):
-            if sample.censored:
-                rows[index, -1] += -CENSORED_BY if sample.censored == "below" else CENSORED_BY
-        return (rows,)
 
 
 class RuleSet:
@@ -51,7 +28,9 @@ class RuleSet:
 class RuleBook:
     def __init__(self, defaults: RuleTables, configured: RuleTables, tracks: Sequence[Track]) -> None:
         self._sources = {kind.name: (track, index) for track in tracks for index, kind in enumerate(track.readings)}
-        measured = [Measured(name) for name, signal in SIGNALS.items() if signal.details is None]
+        plain = [name for name, signal in SIGNALS.items() if signal.details is None]
+        measured = [Measured(name, hears_standby=True) for name in plain]
+        self._rate_sources = {name: (Measured(name, hears_standby=False), 0) for name in plain}
         self._sources |= {track.signals[0]: (track, 0) for track in measured}
         # A default rule goes when its track is turned off.
         self._tables = {name: table for name, table in defaults.items() if table["on"] in self._sources}
@@ -64,6 +43,7 @@ class RuleBook:
         for subject, group in self._overridden():
             self.for_subject(subject, group)
         watched = {track for rules in self._sets.values() for track in rules.watches}
+        measured += [track for track, _ in self._rate_sources.values()]
         self.measured = [track for track in measured if track.name in watched]
 
     def for_subject(self, subject: str | None, group: str | None) -> RuleSet:
@@ -98,7 +78,7 @@ class RuleBook:
         if rule.silent:
             rules.silence.append((name, rule))
             return
-        track, index = self._sources[rule.on]
+        track, index = (rule.per and self._rate_sources.get(rule.on)) or self._sources[rule.on]
         kind = track.readings[index]
         fresh_ms = SIGNALS[track.fresh_as.get(kind.name, track.signals[0])].fresh_ms
         rules.watches.setdefault(track.name, []).append((index, Watch(name, rule, kind, fresh_ms)))

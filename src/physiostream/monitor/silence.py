@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import pairwise, product
 from operator import attrgetter
 
-from physiostream.monitor.desk import COHORT, Case, Desk
+from physiostream.monitor.changes import COHORT, Case, Change
+from physiostream.monitor.desk import Desk
 from physiostream.monitor.events import Event
 from physiostream.monitor.log import Log
 from physiostream.monitor.notes import Notes
@@ -16,7 +17,6 @@ from physiostream.monitor.rules import Rule
 from physiostream.monitor.samples import Sample, by_signal
 from physiostream.monitor.signals import SIGNALS
 from physiostream.monitor.times import BEGINNING, END, MINUTE, from_datetime, stamp
-from physiostream.monitor.watch import Change
 
 STREAMING_AFTER = 3
 """Samples in a row, each within the freshness limit of the one before."""

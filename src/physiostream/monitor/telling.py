@@ -5,40 +5,53 @@
 
 from msgspec.structs import replace
 
-from physiostream.monitor.desk import Case, Desk
+from physiostream.estimators.kernel import Floats
+from physiostream.monitor.changes import Case
+from physiostream.monitor.desk import Desk
 from physiostream.monitor.events import Event
 from physiostream.monitor.lane import Lane, Step
-from physiostream.monitor.lifecycle import Phase
 from physiostream.monitor.readings import SAMPLE_TIME
 from physiostream.monitor.rebuilds import Mark
 from physiostream.monitor.times import END
+from physiostream.monitor.watch import Watch
+from physiostream.monitor.watch_steps import FIRING, RESOLVED
 
 
 def tell_step(desk: Desk, lane: Lane, step: Step, present: int, now: int, events: list[Event]) -> None:
     """After samples that came in order."""
-    is_open = lane.subject in desk.open
-    for (index, watch), condition, changes in zip(lane.watches, lane.conditions, step.changes, strict=True):
-        if not (changes or is_open or condition.phase is Phase.FIRING) or not len(rows := step.rows[index]):
-            continue
-        case, fresh_since = Case.on(lane.subject, watch), present - watch.fresh_ms
-        for change in changes:
-            if change is not changes[-1]:  # already overtaken: news only if it has just happened, not in a backlog
-                is_news = change.time >= present - watch.fresh_ms // 3
-            else:  # the end of an alert that people were told of is told however late it is learned
-                is_news = change.time >= fresh_since or (not change.firing and present != END)
-            if not (is_news and desk.report(case, change, now, events)):
-                desk.file(case, change)
+    for index, watch, condition in lane.watched:
+        if (changes := step.changes.get(watch)) is not None and len(changes):
+            _tell_changes(desk, watch, watch.case(lane.subject), changes, present, now, events)
         # A breach that began in a backlog may still hold, and one that a rebuild ended may still be open.
-        is_plain = condition.phase is Phase.RESOLVED or watch.is_breaching(condition)
-        if is_plain and condition.time >= max(fresh_since, rows[0, SAMPLE_TIME]):
-            desk.report(case, watch.standing(condition), now, events)
+        phase, severity, time, score = condition.brief()
+        is_plain = phase == RESOLVED or (phase == FIRING and score > watch.threshold)
+        if is_plain and time >= present - watch.fresh_ms and len(rows := step.rows[index]):
+            case = watch.case(lane.subject)
+            if desk.is_news(case, phase == FIRING, severity) and time >= rows[0, SAMPLE_TIME]:
+                desk.report(case, watch.standing(condition), now, events)
 
 
 def tell_rebuild(desk: Desk, lane: Lane, mark: Mark, present: int, now: int, events: list[Event]) -> None:
     """An old sample alone neither fires nor clears: it takes a fresh value that breaches, or an edit."""
-    for (_, watch), condition in zip(lane.watches, lane.conditions, strict=True):
-        case, standing = Case.on(lane.subject, watch), watch.standing(condition)
-        if watch.is_breaching(condition) and condition.time >= present - watch.fresh_ms:
+    for _, watch, condition in lane.watched:
+        case, standing = watch.case(lane.subject), watch.standing(condition)
+        if standing.firing and condition.brief()[-1] > watch.threshold and standing.time >= present - watch.fresh_ms:
             desk.report(case, standing, now, events)
         elif mark.edited and not standing.firing:
-            desk.report(case, replace(standing, time=max(condition.time, mark.since)), now, events)
+            desk.report(case, replace(standing, time=max(standing.time, mark.since)), now, events)
+
+
+def _tell_changes(
+    desk: Desk, watch: Watch, case: Case, changes: Floats, present: int, now: int, events: list[Event]
+) -> None:
+    last = watch.wording.change(changes[-1].tolist())
+    # The end of an alert that people were told of is told however late it is learned.
+    if last.time >= present - watch.fresh_ms or (not last.firing and present != END and desk.find(case)):
+        # One that is already overtaken is news only if it has just happened, and not in a backlog.
+        old = int(changes[:-1, SAMPLE_TIME].searchsorted(present - watch.fresh_ms // 3))
+    else:
+        old = len(changes)
+    desk.file(case.subject, watch.wording, changes[:old])
+    for at, row in enumerate(changes[old:].tolist(), old):
+        if not desk.report(case, watch.wording.change(row), now, events):
+            desk.file(case.subject, watch.wording, changes[at : at + 1])

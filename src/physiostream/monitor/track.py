@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from operator import attrgetter
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from pydantic import BaseModel, ConfigDict
 
 from physiostream.estimators.kernel import Floats, Ints, State
@@ -19,8 +19,7 @@ from physiostream.monitor.samples import Sample
 sample_order = attrgetter("time", "signal", "device")
 
 
-@dataclass(slots=True)
-class Block:
+class Block(Struct, gc=False):
     """Some of one subject's samples as columns, in order, all after those of the block before."""
 
     times: Floats
@@ -79,6 +78,8 @@ class Track(ABC):
     """By a reading's name, another signal whose freshness limit it has."""
     waits_for: tuple[str, ...] = ()
     """If it gives nothing before a sample of one of these, name them. It then costs nothing for people without."""
+    hears_standby: bool = False
+    """Whether it takes every device of a streamed signal, and not one at a time."""
     readings: tuple[ReadingKind, ...]
     settings: Mapping[str, Any] = MappingProxyType({})
     """Everything else that shapes the readings, as JSON, model weights included. It is stored with them."""

@@ -30,7 +30,7 @@ def test_erased_values_leave_the_files_once_no_reader_holds_them(tmp_path):
         (store := Store(database)).append_samples([Sample("p01", "leptin", 1, 1.0, "a telling name")])
         store.commit()
         (reader := visit_store(tmp_path)).read("BEGIN")
-        reader.read("SELECT * FROM chunks")
+        reader.read("SELECT * FROM all_chunks")
         store.erase("p01")
         store.commit()
         assert is_on_disk()

@@ -19,6 +19,8 @@ _KEYS = {
     "series": ("id",),
     "makers": ("id",),
     "chunks": ("series", "time", "serial"),
+    "tails": ("series",),
+    "wordings": ("id",),
     "checkpoints": ("subject", "track", "slot"),
     "alerts": ("number",),
     "notes": ("subject", "kind", "key"),

@@ -9,7 +9,7 @@ from physiostream.adapters.config import Config
 from physiostream.adapters.live import health
 from physiostream.adapters.live.processor import Processor, Work
 from physiostream.adapters.store.store import Store
-from physiostream.monitor.desk import COHORT
+from physiostream.monitor.changes import COHORT
 from physiostream.monitor.formats.items import Item
 from physiostream.monitor.formats.mapping import DeviceMapping
 from physiostream.monitor.outcome import Outcome

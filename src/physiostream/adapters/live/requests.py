@@ -19,7 +19,7 @@ from physiostream.adapters.store.outbox import MQTT
 from physiostream.adapters.store.places import Cluster, Place, visit_workers
 from physiostream.adapters.store.schema import Database, fact
 from physiostream.adapters.transport import Incoming
-from physiostream.monitor.desk import COHORT
+from physiostream.monitor.changes import COHORT
 from physiostream.monitor.events import Reject
 from physiostream.monitor.formats import FORMATS
 from physiostream.monitor.lifecycle import Trigger

@@ -10,7 +10,7 @@ from apprise import Apprise, NotifyFormat, NotifyType
 
 from physiostream.adapters.notify.senders import DeliveryError
 from physiostream.adapters.notify.settings import Subscription
-from physiostream.monitor.desk import COHORT
+from physiostream.monitor.changes import COHORT
 from physiostream.monitor.details.profile import time_zone
 from physiostream.monitor.errors import SettingsError
 from physiostream.monitor.events import Alert

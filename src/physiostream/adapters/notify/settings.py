@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, SecretStr, field_validator, model_validator
 
-from physiostream.monitor.desk import COHORT
+from physiostream.monitor.changes import COHORT
 from physiostream.monitor.details.profile import time_zone
 from physiostream.monitor.errors import SettingsError
 from physiostream.monitor.events import SEVERITIES, Alert, Severity

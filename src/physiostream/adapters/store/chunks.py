@@ -1,28 +1,39 @@
 """A series is one subject's samples of a signal, or readings of a name, packed in chunks that do not overlap.
 
-A chunk is keyed by its last time. One row for each block, not each sample, is what makes batches cheap.
+A chunk is one or more blocks, as they arrived, and is keyed by its last time. The newest may be a growing tail.
 """
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any, Literal, NamedTuple
 
 import msgspec
+import zstandard
+from msgspec.structs import astuple
 
-from physiostream.adapters.store.schema import Database
+from physiostream.adapters.store.schema import Database, Row
 from physiostream.monitor.samples import Sample
 from physiostream.monitor.signals import SIGNALS
 
 Kind = Literal["samples", "readings"]
 ROWS_A_CHUNK = 256
+LAST_TIME = (
+    "coalesce((SELECT time FROM tails WHERE tails.series = series.id),"
+    " (SELECT max(time) FROM chunks WHERE chunks.series = series.id))"
+)
+"""Of a row of `series`. It is null for an empty one."""
+_SELECT = "SELECT time, serial, maker, blocks, data, compressed, is_tail FROM all_chunks WHERE series = ?"
+_ARRAY_OF = b"\xdd"  # msgpack's header for an array, before four bytes of length
 
-_encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
+_encode = msgspec.msgpack.Encoder().encode
 
 
 class Chunk(NamedTuple):
     time: int
     serial: int
     maker: int | None
+    blocks: int
     data: bytes
 
 
@@ -30,18 +41,19 @@ def scan(database: Database, series: int, start: int, end: int) -> Iterator[Chun
     """The chunks that may hold times from `start` to `end`. Pages grow, since most scans want one or two."""
     after, page = (start, -1), 2
     while True:
-        rows = database.read(
-            "SELECT time, serial, maker, data FROM chunks WHERE series = ? AND (time, serial) > (?, ?)"
-            " ORDER BY time, serial LIMIT ?",
-            *(series, *after, page),
-        )
+        sql = f"{_SELECT} AND (time, serial) > (?, ?) ORDER BY time, serial LIMIT ?"
+        rows = database.read(sql, series, *after, page)
         for row in rows:
-            yield Chunk(*row)
-            if row[0] > end:
+            yield _chunk(row)
+            if row[0] > end or row[-1]:  # by the next page, a tail may have grown and would come again
                 return
         if len(rows) < page:
             return
         after, page = rows[-1][:2], min(8 * page, 512)
+
+
+def last_chunk(database: Database, series: int) -> Chunk | None:
+    return next(map(_chunk, database.read(f"{_SELECT} ORDER BY time DESC, serial DESC LIMIT 1", series)), None)
 
 
 def pieces(times: Sequence[float]) -> Iterator[slice]:
@@ -65,9 +77,19 @@ def pack_samples(samples: Sequence[Sample]) -> bytes:
     )
 
 
-def unpack_samples(data: bytes, subject: str, signal: str) -> list[Sample]:
-    rows: list[list[Any]] = _decode(data)
-    if shape := SIGNALS[signal].details:
-        for row in rows:
-            row[4] = None if row[4] is None else msgspec.convert(row[4], shape)
-    return [Sample(subject, signal, *row) for row in rows]
+def unpack_samples(data: bytes, subject: str, signal: str, blocks: int = 1) -> list[Sample]:
+    decoded = _decoder(signal).decode(_ARRAY_OF + blocks.to_bytes(4) + data)
+    return [Sample(subject, signal, *astuple(row)) for block in decoded for row in block]
+
+
+@cache
+def _decoder(signal: str) -> msgspec.msgpack.Decoder[Any]:
+    details = SIGNALS[signal].details
+    rest = [("censored", Any, None), ("details", details and details | None, None), ("action", Any, None)]
+    row = msgspec.defstruct("Row", ["time", "value", ("device", Any, ""), *rest], array_like=True, gc=False)
+    return msgspec.msgpack.Decoder(list[list[row]])  # type: ignore[valid-type]
+
+
+def _chunk(row: Row) -> Chunk:
+    time, serial, maker, blocks, data, compressed, _ = row
+    return Chunk(time, serial, maker, blocks, zstandard.decompress(data) if compressed else data)

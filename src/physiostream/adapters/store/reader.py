@@ -3,11 +3,9 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
-import msgspec
-
-from physiostream.adapters.store.chunks import Chunk, Kind, scan, unpack_samples
+from physiostream.adapters.store.alert_table import StoredAlert, decode_alert, stored_alerts
+from physiostream.adapters.store.chunks import LAST_TIME, Chunk, Kind, last_chunk, scan, unpack_samples
 from physiostream.adapters.store.packing import unpack_rows
 from physiostream.adapters.store.schema import Database
 from physiostream.estimators.kernel import Floats
@@ -17,7 +15,7 @@ from physiostream.monitor.readings import SAMPLE_TIME, ReadingKind, Readings
 from physiostream.monitor.samples import Sample
 from physiostream.monitor.times import BEGINNING, END
 
-_ALERTS_A_PAGE = 1000
+_WITH_SAMPLES = f"FROM series WHERE kind = 'samples' AND {LAST_TIME} IS NOT NULL"
 
 
 @dataclass(frozen=True)
@@ -31,13 +29,6 @@ class Maker:
         return unpack_rows(chunk.data, self.kind)
 
 
-class StoredAlert(NamedTuple):
-    number: int
-    """Grows with each change that is stored, so a reader can go on from where it stopped."""
-    alert: Alert
-    notified: bool
-
-
 class Reader:
     def __init__(self, database: Database) -> None:
         self.database = database
@@ -45,11 +36,12 @@ class Reader:
 
     def subjects(self) -> list[str]:
         """Those with samples."""
-        rows = self.database.read("SELECT DISTINCT subject FROM series WHERE kind = 'samples' ORDER BY subject")
-        return [subject for (subject,) in rows]
+        self._flush()
+        return [subject for (subject,) in self.database.read(f"SELECT DISTINCT subject {_WITH_SAMPLES} ORDER BY 1")]
 
     def subject_count(self) -> int:
-        return int(self.database.read("SELECT count(DISTINCT subject) FROM series")[0][0])
+        self._flush()
+        return int(self.database.read(f"SELECT count(DISTINCT subject) {_WITH_SAMPLES}")[0][0])
 
     def series(self, subject: str, kind: Kind) -> dict[str, int]:
         """The id of each series, by its name."""
@@ -57,17 +49,15 @@ class Reader:
         return dict(self.database.read(sql, subject, kind))
 
     def newest(self, subject: str) -> dict[str, int]:
-        rows = self.database.read(
-            "SELECT name, (SELECT max(time) FROM chunks WHERE chunks.series = series.id) FROM series"
-            " WHERE subject = ? AND kind = 'samples'",
-            subject,
-        )
-        return {signal: time for signal, time in rows if time is not None}
+        self._flush()
+        sql = f"SELECT name, {LAST_TIME} FROM series WHERE subject = ? AND kind = 'samples'"
+        return {signal: time for signal, time in self.database.read(sql, subject) if time is not None}
 
     def samples(self, subject: str, signal: str, start: int = BEGINNING, end: int = END) -> Iterator[Sample]:
         """In order. A retracted sample stays, as its retraction."""
         for chunk in self._chunks(subject, "samples", signal, start, end):
-            yield from [one for one in unpack_samples(chunk.data, subject, signal) if start <= one.time <= end]
+            held = unpack_samples(chunk.data, subject, signal, chunk.blocks)
+            yield from [one for one in held if start <= one.time <= end]
 
     def readings(
         self, subject: str, name: str, start: int = BEGINNING, end: int = END
@@ -100,13 +90,10 @@ class Reader:
 
     def latest(self, subject: str, name: str) -> Readings | None:
         """The newest reading of that name."""
-        rows = self.database.read(
-            "SELECT time, serial, maker, data FROM chunks WHERE series = ? ORDER BY time DESC, serial DESC LIMIT 1",
-            self._series_id(subject, "readings", name),
-        )
-        if not rows:
+        series = self._series_id(subject, "readings", name)
+        if series is None or (chunk := last_chunk(self.database, series)) is None:
             return None
-        maker = self.maker((chunk := Chunk(*rows[0])).maker)
+        maker = self.maker(chunk.maker)
         return Readings(subject, maker.kind, maker.rows(chunk)[-1:])
 
     def maker(self, number: int | None) -> Maker:
@@ -120,22 +107,23 @@ class Reader:
         rows = self.database.read("SELECT DISTINCT track, version, settings, fingerprint FROM makers")
         return [Provenance(*row) for row in rows]
 
-    def alerts(self, subject: str | None = None, after: int = 0) -> Iterator[StoredAlert]:
-        """In the order in which they were stored."""
-        where, whose = ("", ()) if subject is None else ("AND subject = ?", (subject,))
-        sql = f"SELECT number, body, notified FROM alerts WHERE number > ? {where} ORDER BY number LIMIT ?"
-        while rows := self.database.read(sql, after, *whose, _ALERTS_A_PAGE):
-            yield from (StoredAlert(number, _alert(body), bool(notified)) for number, body, notified in rows)
-            after = rows[-1][0]
+    def alerts(
+        self, subject: str | None = None, after: int = 0, before: int = END, *, newest: bool = False
+    ) -> Iterator[StoredAlert]:
+        """The changes between two numbers, in the order in which they were stored, or with the `newest` first."""
+        self._flush()
+        return stored_alerts(self.database, subject, after, before, newest=newest)
 
     def notified_alerts(self, subject: str, rule: str, since: int) -> list[Alert]:
         sql = "SELECT body FROM alerts WHERE subject = ? AND rule = ? AND time >= ? AND notified = 1 ORDER BY number"
-        return [_alert(body) for (body,) in self.database.read(sql, subject, rule, since)]
+        self._flush()
+        return [decode_alert(body) for (body,) in self.database.read(sql, subject, rule, since)]
 
     def recent_alerts(self, subject: str, count: int) -> list[Alert]:
         """The last changes that people were told of, oldest first."""
         sql = "SELECT body FROM alerts WHERE subject = ? AND notified = 1 ORDER BY number DESC LIMIT ?"
-        return [_alert(body) for (body,) in reversed(self.database.read(sql, subject, count))]
+        self._flush()
+        return [decode_alert(body) for (body,) in reversed(self.database.read(sql, subject, count))]
 
     def checkpoint(self, subject: str, track: str, before: int) -> bytes | None:
         sql = "SELECT data FROM checkpoints WHERE subject = ? AND track = ? AND time < ? ORDER BY time DESC LIMIT 1"
@@ -148,7 +136,11 @@ class Reader:
     def notes(self, kind: str) -> Iterable[tuple[str, str, bytes]]:
         return self.database.read("SELECT subject, key, data FROM notes WHERE kind = ?", kind)
 
+    def _flush(self) -> None:
+        """A store's writer has rows that wait in memory."""
+
     def _series_id(self, subject: str, kind: Kind, name: str) -> int | None:
+        self._flush()
         sql = "SELECT id FROM series WHERE subject = ? AND kind = ? AND name = ?"
         return next((number for (number,) in self.database.read(sql, subject, kind, name)), None)
 
@@ -161,6 +153,3 @@ class Reader:
         rows = maker.rows(chunks[0]._replace(data=b"".join(chunk.data for chunk in chunks)))
         times = rows[:, SAMPLE_TIME]
         return Readings(subject, maker.kind, rows[(times >= start) & (times <= end)]), maker.provenance
-
-
-_alert = msgspec.json.Decoder(Alert).decode

@@ -68,9 +68,21 @@ MIGRATIONS = (
     CREATE INDEX outbox_by_subject ON outbox (subject, channel, topic);
     CREATE TABLE requests (number {serial}, subject {name} NOT NULL, body {blob} NOT NULL, answer {blob})
     """,
+    """
+    ALTER TABLE chunks ADD COLUMN blocks INTEGER NOT NULL DEFAULT 1;
+    ALTER TABLE chunks ADD COLUMN compressed INTEGER NOT NULL DEFAULT 0;
+    CREATE TABLE tails (
+        series {key}, time BIGINT NOT NULL, serial BIGINT NOT NULL, maker BIGINT NOT NULL, blocks INTEGER NOT NULL,
+        data {blob} NOT NULL);
+    CREATE VIEW all_chunks AS
+        SELECT series, time, serial, maker, blocks, data, compressed, 0 AS is_tail FROM chunks
+        UNION ALL SELECT series, time, serial, maker, blocks, data, 0, 1 FROM tails;
+    CREATE TABLE wordings (id {key}, text {blob} NOT NULL);
+    ALTER TABLE alerts ADD COLUMN wording BIGINT
+    """,
 )
 PER_SUBJECT = ("series", "checkpoints", "alerts", "notes", "outbox")
-"""The tables with rows about one person, besides `chunks`."""
+"""The tables with rows about one person, besides `chunks` and `tails`."""
 
 
 def fact(database: Database, key: str) -> str | None:

@@ -31,6 +31,7 @@ class Sqlite:
     def __init__(self, file: Path) -> None:
         self.dialect = {
             "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
+            "key": "INTEGER PRIMARY KEY",
             "name": "TEXT",
             "blob": "BLOB",
         }

@@ -1,37 +1,29 @@
-"""The engine's log, in SQL. New rows wait in memory, so that a batch is one statement and a short lock."""
+"""The engine's log, in SQL."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-import msgspec
 import numpy as np
 
-from physiostream.adapters.store.chunks import ROWS_A_CHUNK, Chunk, Kind, pack_samples, pieces, unpack_samples
+from physiostream.adapters.store.alert_table import AlertWriter
+from physiostream.adapters.store.appender import ROWS_A_TAIL, Appender, Key
+from physiostream.adapters.store.chunks import ROWS_A_CHUNK, pack_samples, pieces, unpack_samples
 from physiostream.adapters.store.packing import pack_rows, unpack_rows
-from physiostream.adapters.store.reader import Reader, StoredAlert
-from physiostream.adapters.store.schema import PER_SUBJECT, Database, Row
+from physiostream.adapters.store.reader import Reader
+from physiostream.adapters.store.schema import PER_SUBJECT, Database
+from physiostream.estimators.kernel import Floats
+from physiostream.monitor.changes import Wording
 from physiostream.monitor.events import Alert
 from physiostream.monitor.log import Provenance
 from physiostream.monitor.readings import SAMPLE_TIME, ReadingKind, Readings
 from physiostream.monitor.samples import Sample
-from physiostream.monitor.times import END, from_datetime
-
-_CACHED_SERIES = 500_000
-_PUT_CHUNK = (
-    "INSERT INTO chunks VALUES (?, ?, ?, ?, ?)"
-    " ON CONFLICT (series, time, serial) DO UPDATE SET maker = excluded.maker, data = excluded.data"
-)
-_PUT_ALERT = (
-    "INSERT INTO alerts (id, subject, rule, time, notified, body) VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING"
-)
+from physiostream.monitor.times import END
 
 
 class Store(Reader):
     def __init__(self, database: Database) -> None:
         super().__init__(database)
-        self._waiting: list[Row] = []
-        self._waiting_alerts: list[Row] = []
-        self._series: dict[tuple[str, Kind, str], int] = {}
+        self._appender, self._alert_writer = Appender(database), AlertWriter(database)
         self._maker_ids: dict[tuple[Provenance, ReadingKind], int] = {}
         self._has_erased = False
 
@@ -46,70 +38,52 @@ class Store(Reader):
             self._has_erased = not self.database.scrub()
 
     def rollback(self) -> None:
-        for cache in (self._waiting, self._waiting_alerts, self._series, self._maker_ids, self._makers):
-            cache.clear()
+        self._appender.forget()
+        self._alert_writer.forget()
+        self._maker_ids.clear()
+        self._makers.clear()
         self.database.rollback()
 
-    def newest(self, subject: str) -> dict[str, int]:
-        self._flush()
-        return super().newest(subject)
-
     def append_samples(self, samples: Sequence[Sample]) -> None:
-        series = self._own_series(samples[0].subject, "samples", samples[0].signal)
-        if len(samples) <= ROWS_A_CHUNK:
-            self._waiting.append((series, samples[-1].time, 0, None, pack_samples(samples)))
-            return
-        for some in (samples[piece] for piece in pieces([sample.time for sample in samples])):
-            self._waiting.append((series, some[-1].time, 0, None, pack_samples(some)))
+        key: Key = samples[0].subject, "samples", samples[0].signal
+        is_short = len(samples) <= ROWS_A_CHUNK
+        for some in (samples,) if is_short else [samples[at] for at in pieces([one.time for one in samples])]:
+            self._appender.append(key, some[0].time, some[-1].time, len(some), pack_samples(some))
 
     def replace_samples(self, subject: str, signal: str, start: int, end: int, samples: Sequence[Sample]) -> None:
         before: list[Sample] = []
         after: list[Sample] = []
         touched = []
         for chunk in self._chunks(subject, "samples", signal, start, end):
-            held = unpack_samples(chunk.data, subject, signal)
-            if held[0].time <= end:
+            held = unpack_samples(chunk.data, subject, signal, chunk.blocks)
+            if held[0].time <= end or len(held) < ROWS_A_TAIL:  # or a feed sent newest first would be all tiny chunks
                 before += [sample for sample in held if sample.time < start]
                 after += [sample for sample in held if sample.time > end]
                 touched.append(chunk.time)
         if touched:
-            series = self._own_series(subject, "samples", signal)
-            self.database.write(
-                "DELETE FROM chunks WHERE series = ? AND time BETWEEN ? AND ?", series, start, touched[-1]
-            )
+            self._appender.delete((subject, "samples", signal), start, touched[-1])
         if merged := [*before, *samples, *after]:
             self.append_samples(merged)
 
     def append_readings(self, readings: Readings, made_by: Provenance, serial: int) -> None:
-        series, rows = self._own_series(readings.subject, "readings", readings.kind.name), readings.rows
-        maker = self._maker_ids.get((made_by, readings.kind)) or self._own_maker(made_by, readings.kind)
-        for some in (
-            (rows,) if len(rows) <= ROWS_A_CHUNK else [rows[at] for at in pieces(rows[:, SAMPLE_TIME].tolist())]
-        ):
-            self._waiting.append(
-                (series, int(some.item(-1, SAMPLE_TIME)), serial, maker, pack_rows(some, readings.kind))
-            )
+        kind, rows = readings.kind, readings.rows
+        maker = self._maker_ids.get((made_by, kind)) or self._own_maker(made_by, kind)
+        is_short = len(rows) <= ROWS_A_CHUNK
+        for some in (rows,) if is_short else [rows[at] for at in pieces(rows[:, SAMPLE_TIME].tolist())]:
+            self._append_rows(readings.subject, kind, some, maker, serial)
 
     def drop_readings(self, subject: str, name: str, since: int) -> int | None:
-        series, earliest, kept = self._series_id(subject, "readings", name), None, []
+        earliest, kept = None, []
         for chunk in self._chunks(subject, "readings", name, since, END):
             maker = self.maker(chunk.maker)
             rows = maker.rows(chunk)
-            cut = int(rows[:, SAMPLE_TIME].searchsorted(since))
-            if cut:
-                kept.append(
-                    (
-                        series,
-                        int(rows[cut - 1, SAMPLE_TIME]),
-                        chunk.serial,
-                        chunk.maker,
-                        pack_rows(rows[:cut], maker.kind),
-                    )
-                )
+            if cut := int(rows[:, SAMPLE_TIME].searchsorted(since)):
+                kept.append((maker.kind, rows[:cut], chunk.maker or 0, chunk.serial))
             earliest = min(earliest or END, int(rows[cut:, maker.kind.time_column].min()))
         if earliest is not None:
-            self.database.write("DELETE FROM chunks WHERE series = ? AND time >= ?", series, since)
-            self._waiting += kept
+            self._appender.delete((subject, "readings", name), since, END)
+        for block in kept:
+            self._append_rows(subject, *block)
         return earliest
 
     def save_checkpoint(self, subject: str, track: str, slot: int, time: int, data: bytes) -> None:
@@ -125,22 +99,13 @@ class Store(Reader):
         )
 
     def record_alert(self, alert: Alert, *, notified: bool) -> None:
-        time, body = from_datetime(alert.time), msgspec.json.encode(alert)
-        if notified:  # not an update, so that it gets a new number
-            self._flush()
-            self.database.write("DELETE FROM alerts WHERE id = ?", alert.id)
-        self._waiting_alerts.append((alert.id, alert.subject, alert.rule, time, int(notified), body))
-        if notified:
-            self._flush()
+        self._alert_writer.record(alert, notified=notified)
 
-    def alerts(self, subject: str | None = None, after: int = 0) -> Iterator[StoredAlert]:
-        self._flush()
-        return super().alerts(subject, after)
+    def file_changes(self, subject: str, wording: Wording, changes: Floats) -> None:
+        self._alert_writer.file(subject, wording, changes)
 
     def drop_unnotified_alerts(self, subject: str, rule: str, since: int) -> None:
-        self._flush()
-        sql = "DELETE FROM alerts WHERE subject = ? AND rule = ? AND time >= ? AND notified = 0"
-        self.database.write(sql, subject, rule, since)
+        self._alert_writer.drop_unnotified(subject, rule, since)
 
     def put_note(self, kind: str, subject: str, key: str, data: bytes | None) -> None:
         if data is None:
@@ -154,43 +119,30 @@ class Store(Reader):
 
     def erase(self, subject: str) -> None:
         self._flush()
-        self.database.write("DELETE FROM chunks WHERE series IN (SELECT id FROM series WHERE subject = ?)", subject)
+        for table in ("chunks", "tails"):
+            self.database.write(
+                f"DELETE FROM {table} WHERE series IN (SELECT id FROM series WHERE subject = ?)", subject
+            )
         for table in PER_SUBJECT:
             self.database.write(f"DELETE FROM {table} WHERE subject = ?", subject)
-        self._series.clear()
+        self._appender.forget()
         self._has_erased = True
 
-    def _chunks(self, subject: str, kind: Kind, name: str, start: int, end: int) -> Iterator[Chunk]:
-        self._flush()
-        return super()._chunks(subject, kind, name, start, end)
-
     def _flush(self) -> None:
-        for sql, rows in ((_PUT_CHUNK, self._waiting), (_PUT_ALERT, self._waiting_alerts)):
-            if rows:
-                self.database.write_many(sql, rows)
-                rows.clear()
+        self._appender.flush()
+        self._alert_writer.flush()
 
-    def _own_series(self, subject: str, kind: Kind, name: str) -> int:
-        key = subject, kind, name
-        if (series := self._series.get(key)) is None:
-            if len(self._series) >= _CACHED_SERIES:
-                self._series.clear()
-            sql = "INSERT INTO series (subject, kind, name) VALUES (?, ?, ?) RETURNING id"
-            series = self._series[key] = self._series_id(*key) or self.database.write(sql, *key)[0][0]
-        return series
+    def _append_rows(self, subject: str, kind: ReadingKind, rows: Floats, maker: int, serial: int) -> None:
+        first, last = int(rows.item(0, SAMPLE_TIME)), int(rows.item(-1, SAMPLE_TIME))
+        key: Key = subject, "readings", kind.name
+        self._appender.append(key, first, last, len(rows), pack_rows(rows, kind), maker, serial)
 
     def _own_maker(self, made_by: Provenance, kind: ReadingKind) -> int:
+        layout = json.dumps(kind.describe())
         self.database.write(
             "INSERT INTO makers (fingerprint, name, track, version, settings, layout) VALUES (?, ?, ?, ?, ?, ?)"
             " ON CONFLICT (fingerprint, name) DO NOTHING",
-            *(
-                made_by.fingerprint,
-                kind.name,
-                made_by.track,
-                made_by.version,
-                made_by.settings,
-                json.dumps(kind.describe()),
-            ),
+            *(made_by.fingerprint, kind.name, made_by.track, made_by.version, made_by.settings, layout),
         )
         sql = "SELECT id FROM makers WHERE fingerprint = ? AND name = ?"
         return self._maker_ids.setdefault(

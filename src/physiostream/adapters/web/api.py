@@ -21,7 +21,7 @@ from physiostream.adapters.web import charts, cohort, inbox, pages, people, stat
 from physiostream.adapters.web.answers import answer, gives
 from physiostream.adapters.web.guard import staff_only
 from physiostream.adapters.web.study import Study, TheStudy
-from physiostream.monitor.desk import COHORT
+from physiostream.monitor.changes import COHORT
 from physiostream.monitor.events import Record
 from physiostream.monitor.samples import SUBJECT_ID
 from physiostream.monitor.times import BEGINNING, END, MINUTE, from_datetime, stamp

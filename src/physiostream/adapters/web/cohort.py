@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from physiostream.adapters import clock
+from physiostream.adapters.store.chunks import LAST_TIME
 from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.web.inbox import InboxAlert, breaching, needs_attention, presented, urgency
 from physiostream.adapters.web.people import Person, as_log, person, runs_on_samples
@@ -41,7 +42,7 @@ class Cohort(Struct):
 def members(reader: Reader) -> list[Member]:
     """All who have samples or are on the roster, in the order in which people count: p2 before p10."""
     newest: dict[str, dict[str, int]] = defaultdict(dict)
-    sql = "SELECT subject, name, (SELECT max(time) FROM chunks WHERE series = id) FROM series WHERE kind = 'samples'"
+    sql = f"SELECT subject, name, {LAST_TIME} FROM series WHERE kind = 'samples'"
     for subject, signal, time in reader.database.read(sql):
         if time is not None:
             newest[subject][signal] = time

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from itertools import islice
 
-import msgspec
 from msgspec import Struct
 
 from physiostream.adapters.store.reader import Reader
@@ -62,18 +62,6 @@ def presented(reader: Reader, alerts: Iterable[OpenAlert]) -> list[InboxAlert]:
 
 
 def history(reader: Reader, subject: str | None, after: int, before: int, limit: int, *, newest: bool) -> list[Change]:
-    where, whose = ("AND subject = ?", (subject,)) if subject else ("", ())
-    rows = reader.database.read(
-        f"SELECT number, subject, body, notified FROM alerts WHERE number > ? AND number < ? {where}"
-        f" ORDER BY number {'DESC' if newest else 'ASC'} LIMIT ?",
-        *(after, before, *whose, limit),
-    )
-    zones = {name: zone(reader, name) for name in {row[1] for row in rows}}
-    return [Change(number, _decode(body), bool(notified), zones[name]) for number, name, body, notified in rows]
-
-
-def last_number(reader: Reader) -> int:
-    return int(reader.database.read("SELECT coalesce(max(number), 0) FROM alerts")[0][0])
-
-
-_decode = msgspec.json.Decoder(Alert).decode
+    page = list(islice(reader.alerts(subject or None, after, before, newest=newest), limit))
+    zones = {name: zone(reader, name) for name in {stored.alert.subject for stored in page}}
+    return [Change(*stored, zones[stored.alert.subject]) for stored in page]

@@ -9,8 +9,8 @@ from typing import Self
 import anyio
 import msgspec
 
+from physiostream.adapters.store.alert_table import last_number
 from physiostream.adapters.store.reader import Reader
-from physiostream.adapters.web.inbox import last_number
 from physiostream.adapters.web.study import Study
 from physiostream.monitor.readings import SAMPLE_TIME
 from physiostream.monitor.times import BEGINNING
@@ -35,7 +35,7 @@ class Cursor:
 
     @classmethod
     def present(cls, reader: Reader, subject: str | None) -> Self:
-        cursor = cls(last_number(reader))
+        cursor = cls(last_number(reader.database))
         for name in reader.series(subject, "readings") if subject else ():
             if subject and (latest := reader.latest(subject, name)):
                 at = int(latest.rows[0, SAMPLE_TIME])
