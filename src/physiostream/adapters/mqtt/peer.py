@@ -1,4 +1,4 @@
-"""One client's connection to the embedded broker. amqtt supplies the packets."""
+"""One client's connection to the embedded broker. amqtt supplies all packets but the two that come by the thousand."""
 
 import asyncio
 import re
@@ -67,7 +67,7 @@ class Answer:
 
 
 class Stream:
-    """amqtt reads a few bytes at a time. This serves them from a chunk, and times only the reads that wait."""
+    """Serves small reads from a chunk, and times only those that wait."""
 
     def __init__(self, reader: asyncio.StreamReader) -> None:
         self.timeout_s: float | None = CONNECT_TIMEOUT_S
@@ -115,9 +115,14 @@ class Peer:
         return self.session.is_idle and not self._wanted.is_set()
 
     async def _header(self) -> Any:
-        header = await packet.MQTTFixedHeader.from_stream(self._stream)
-        if header is None:
-            raise EOFError
+        first, digit = await self._stream.read(2)
+        size, shift = digit & 127, 7
+        while digit > 127:
+            if shift > 21:
+                raise ValueError("the length has over four bytes")
+            (digit,) = await self._stream.read(1)
+            size, shift = size | (digit & 127) << shift, shift + 7
+        header = packet.MQTTFixedHeader(first >> 4, first & 15, size)
         limit = MAX_PACKET_BYTES if header.packet_type == packet.PUBLISH else MAX_CONTROL_BYTES
         if header.remaining_length > limit:
             raise RefusalError(f"it sent a packet of {header.remaining_length} bytes; the limit is {limit}")
@@ -179,10 +184,12 @@ class Peer:
         if header.packet_type == packet.PUBLISH:
             await self._on_publish(header)
             return True
+        if header.packet_type == packet.PUBACK and header.remaining_length == 2:
+            self.session.confirm(int.from_bytes(await self._body(header)))
+            self._wanted.set()
+            return True
         request = await self._decode(header)
         match header.packet_type:
-            case packet.PUBACK:
-                self.session.confirm(request.packet_id)
             case packet.PUBREL:  # a repeated QoS 2 message is passed on again: the engine stores it once anyway
                 await self._reply(PubcompPacket.build(request.packet_id))
             case packet.SUBSCRIBE:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from amqtt.mqtt.publish import PublishPacket
+from amqtt.mqtt.packet import PUBLISH
 
 from physiostream.adapters.mqtt.access import Filters, Rights, filter_tree
 
@@ -19,6 +19,7 @@ CLIENT_RETAINED_BYTES = 32 * 2**20
 ABSENT_SESSIONS = 1000
 SUBSCRIPTIONS = 1000
 """For each session."""
+_REMEMBERED_TOPICS = 50_000
 
 
 class Message(NamedTuple):
@@ -98,12 +99,17 @@ class Session:
         return not (self._queue or self._snapshot or self._in_flight)
 
 
+Takers = tuple[tuple[Session, int], ...]
+"""The sessions that get a topic's messages, each with its QoS."""
+
+
 class Router:
     def __init__(self) -> None:
         self._sessions: dict[tuple[str, str], Session] = {}
         self._absent: dict[tuple[str, str], Session] = {}
         self._subscribers: dict[str, dict[Session, int]] = {}
         self._matcher = filter_tree()
+        self._takers: dict[str, Takers] = {}
         self._retained: dict[str, Message] = {}
         self._client_retained: dict[str, int] = {}
         self._client_retained_bytes = 0
@@ -133,6 +139,7 @@ class Router:
         session.filters.add(topic_filter)
         self._matcher[topic_filter] = subscribers = self._subscribers.setdefault(topic_filter, {})
         subscribers[session] = qos
+        self._takers.clear()
         for topic in self._retained_topics(topic_filter):
             if session.rights.may_read(topic):
                 message = self._retained[topic]
@@ -142,18 +149,16 @@ class Router:
     def unsubscribe(self, session: Session, topic_filter: str) -> None:
         if topic_filter in session.filters:
             session.filters.remove(topic_filter)
+            self._takers.clear()
             del self._subscribers[topic_filter][session]
             if not self._subscribers[topic_filter]:
                 del self._subscribers[topic_filter], self._matcher[topic_filter]
 
     def route(self, message: Message) -> None:
-        granted: dict[Session, int] = {}
-        for subscribers in self._matcher.iter_match(message.topic):
-            for session, qos in subscribers.items():
-                granted[session] = qos or granted.get(session, 0)
-        for session, qos in granted.items():
-            if session.rights.may_read(message.topic):
-                session.put(message if qos >= message.qos else Message(message.topic, message.payload, qos))
+        if (takers := self._takers.get(message.topic)) is None:
+            takers = self._find_takers(message.topic)
+        for session, qos in takers:
+            session.put(message if qos >= message.qos else Message(message.topic, message.payload, qos))
 
     def retain(self, message: Message, *, from_client: bool = False) -> None:
         """An empty payload clears the topic. So does a client's message for which there is no room."""
@@ -165,6 +170,16 @@ class Router:
         if from_client:
             self._client_retained[message.topic] = message.size
             self._client_retained_bytes += message.size
+
+    def _find_takers(self, topic: str) -> Takers:
+        granted: dict[Session, int] = {}
+        for subscribers in self._matcher.iter_match(topic):
+            for session, qos in subscribers.items():
+                granted[session] = qos or granted.get(session, 0)
+        if len(self._takers) >= _REMEMBERED_TOPICS:
+            self._takers.clear()
+        takers = self._takers[topic] = tuple(one for one in granted.items() if one[0].rights.may_read(topic))
+        return takers
 
     def _retained_topics(self, topic_filter: str) -> list[str]:
         stem = topic_filter.partition("+")[0].partition("#")[0]
@@ -180,5 +195,11 @@ class Router:
 
 
 def _encode(message: Message, packet_id: int | None, *, again: bool = False) -> bytes:
-    packet = PublishPacket.build(message.topic, message.payload, packet_id, again, message.qos, message.retained)
-    return bytes(packet.to_bytes())
+    """amqtt's `PublishPacket` would cost more than all else that a delivery does."""
+    topic = message.topic.encode()
+    body = len(topic).to_bytes(2) + topic + (packet_id.to_bytes(2) if packet_id else b"") + message.payload
+    header, size = [PUBLISH << 4 | again << 3 | message.qos << 1 | message.retained], len(body)
+    while size > 127:
+        header.append(size & 127 | 128)
+        size >>= 7
+    return bytes([*header, size]) + body
