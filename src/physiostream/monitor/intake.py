@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from physiostream.monitor.boots import Boots, Clockless
 from physiostream.monitor.engine import Engine
 from physiostream.monitor.events import Record, Reject
+from physiostream.monitor.flawless import flawless_samples
 from physiostream.monitor.formats import FORMATS
 from physiostream.monitor.formats.mapping import DeviceMapping
 from physiostream.monitor.outcome import Outcome
@@ -68,7 +69,10 @@ class Intake:
                 raise RefusedError("unknown_topic", f"{topic[:200]!r} is not {self._inbox}SUBJECT or a device's topic")
             name, _, standard = topic.removeprefix(self._inbox).partition("/")
             subject = checked_subject(name)
-            _parse(_records(payload, standard, now), subject, batch)
+            if not standard and (samples := flawless_samples(payload, subject)) and len(samples) <= MAX_SAMPLES_A_MESSAGE:
+                batch.samples += samples
+            else:
+                _parse(_records(payload, standard, now), subject, batch)
         except RefusedError as error:
             batch.rejects.append(Reject(subject, error.reason, str(error)))
 

@@ -5,7 +5,7 @@ import re
 import reprlib
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from difflib import get_close_matches
 from functools import cache, lru_cache
 from typing import Annotated, Any, Literal
@@ -21,6 +21,7 @@ from physiostream.monitor.units import spelling
 
 EARLIEST = 946_684_800_000
 """The year 2000. Anything before it comes from a clock that was never set."""
+_EPOCH = datetime.fromtimestamp(0, UTC)
 _LATEST = 253_370_764_800_000  # the year 9999, where RFC 3339 ends
 _LARGEST_UNIX_SECONDS = 1e11  # as seconds this is the year 5138, and as milliseconds 1973
 
@@ -85,23 +86,29 @@ def parse_sample(record: object, subject: str | None = None) -> Sample:
         message = msgspec.convert(record, Message)
     except msgspec.ValidationError as error:
         raise _explain(error, record) from None
-    if subject is None:
-        subject = message.subject
-    elif message.subject is not None and message.subject != subject:
-        raise RefusedError("bad_subject", f"the sample names {_quote(message.subject)}, but was sent for {subject}")
-    subject = checked_subject(subject)
+    subject = sender(message.subject, subject)
     signal = SIGNALS.get(message.signal)
     if signal is None:
         raise RefusedError("unknown_signal", f"{_quote(message.signal)} is none of {', '.join(SIGNALS)}")
-    time, value, censored, details = _time(message.time), 0.0, None, None
-    if message.action == "retract":
-        pass
-    elif signal.details is None:
+    details = _details(record, message, signal.details) if signal.details and message.action != "retract" else None
+    return to_sample(message, signal, subject, details)
+
+
+def to_sample(message: Message, signal: Signal, subject: str, details: Struct | None) -> Sample:
+    """The checks that the types of a message's fields do not make."""
+    time, value, censored, action = _time(message.time), 0.0, None, message.action
+    if action == "retract":
+        details = None
+    elif details is None:
         value, censored = _measurement(message, signal)
-    else:
-        details = _details(record, message, signal.details)
     device, boot = message.device or "", message.boot or ""
-    return Sample(subject, signal.name, time, value, device, censored, details, message.action, message.seq, boot)
+    return Sample(subject, signal.name, time, value, device, censored, details, action, message.seq, boot)
+
+
+def sender(named: str | None, subject: str | None) -> str:
+    if named is not None and subject is not None and named != subject:
+        raise RefusedError("bad_subject", f"the sample names {_quote(named)}, but was sent for {subject}")
+    return checked_subject(named if subject is None else subject)
 
 
 @lru_cache(maxsize=4096)
@@ -141,7 +148,7 @@ def _time(sent: datetime | float) -> int:
     elif sent.tzinfo is None:
         raise RefusedError("time_without_offset", f"time {sent.isoformat()} has no offset; add Z or one like +01:00")
     else:
-        time = sent.timestamp() * SECOND
+        time = (sent - _EPOCH).total_seconds() * SECOND
     if not EARLIEST <= time < _LATEST:
         raise RefusedError("time_out_of_range", f"time {sent} is before 2000 or no date; is the device's clock set?")
     return round(time)

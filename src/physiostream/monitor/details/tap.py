@@ -10,7 +10,7 @@ SPARSEST, DENSEST = 50, 1000
 Pixels = Annotated[float, Meta(ge=-FARTHEST, le=FARTHEST)]
 
 
-class Tap(Struct, frozen=True, omit_defaults=True):
+class Tap(Struct, frozen=True, gc=False, omit_defaults=True):
     x: Pixels
     y: Pixels
     xt: Pixels

@@ -1,0 +1,59 @@
+"""From JSON straight to samples, for the usual case: only fields that we know, and nothing wrong with them.
+
+It is twice as quick as a walk through dicts, and makes the same checks. Anything else is left to `parse_sample`.
+"""
+
+from functools import reduce
+from operator import attrgetter, or_
+from typing import Any
+
+import msgspec
+from msgspec.structs import fields
+
+from physiostream.monitor.payloads import MAX_PAYLOAD_BYTES
+from physiostream.monitor.samples import Message, Sample, checked_subject, sender, to_sample
+from physiostream.monitor.signals import SIGNALS, Signal
+
+
+def flawless_samples(text: bytes | str, subject: str | None) -> list[Sample] | None:
+    """The samples of one record or an array of them, or None unless all are flawless.
+
+    >>> flawless_samples(b'{"signal": "leptin", "time": 1798880400, "value": 31.2, "unit": "ng/mL"}', "p01")[0].value
+    31.2
+    """
+    if len(text) > MAX_PAYLOAD_BYTES:
+        return None
+    samples = []
+    try:
+        decoded = _decode(text)
+        subject = subject and checked_subject(subject)
+        for message in decoded if type(decoded) is list else (decoded,):
+            signal, own_fields = _SIGNALS[type(message)]
+            whose = subject if subject and message.subject is None else sender(message.subject, subject)
+            samples.append(to_sample(message, signal, whose, own_fields and signal.details(*own_fields(message))))
+    except (ValueError, RecursionError):
+        return None
+    return samples
+
+
+def _message_type(signal: Signal) -> type[msgspec.Struct]:
+    left_out = ("signal", "value", "unit") if signal.details else ("signal",)
+    return msgspec.defstruct(
+        signal.name,
+        [(one.name, one.type, one.default) for one in fields(Message) if one.name not in left_out],
+        bases=signal.details and (signal.details,),
+        tag_field="signal",
+        tag=signal.name,
+        kw_only=True,
+        forbid_unknown_fields=True,
+        gc=False,
+    )
+
+
+_SIGNALS: dict[Any, tuple[Any, Any]] = {
+    _message_type(signal): (signal, signal.details and attrgetter(*signal.details.__struct_fields__))
+    for signal in SIGNALS.values()
+}
+"""By a message's type: its signal, and what gets the fields of its details."""
+_AnyMessage = reduce(or_, _SIGNALS)
+_decode = msgspec.json.Decoder(_AnyMessage | list[_AnyMessage]).decode  # type: ignore[valid-type]
