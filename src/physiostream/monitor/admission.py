@@ -1,7 +1,6 @@
 """Put samples into the log: duplicates change nothing, and nothing is overwritten unless it says so."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 from physiostream.monitor.log import Log
 from physiostream.monitor.outcome import Outcome
@@ -15,7 +14,7 @@ _STANDING = {None: 0, "correct": 1, "retract": 2}
 def admit(log: Log, samples: Sequence[Sample], newest: int, outcome: Outcome) -> Sequence[Sample]:
     """Log ordered `samples` of one subject and signal, whose newest so far is at `newest`. Give those that count."""
     first, last = samples[0], samples[-1]
-    if first.time > newest and all(one.time < other.time for one, other in pairwise(samples)):
+    if first.time > newest and (first is last or len({one.time for one in samples}) == len(samples)):
         log.append_samples(samples)
         return samples
     logged = {(one.time, one.device): one for one in log.samples(first.subject, first.signal, first.time, last.time)}

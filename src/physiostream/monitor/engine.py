@@ -1,17 +1,20 @@
 """The engine: it takes samples and the time, and gives readings and events. It does no input or output."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 
 import numpy as np
+from msgspec import Struct
 
 from physiostream.monitor.admission import admit, remove
+from physiostream.monitor.arrival import Arrival, arrivals
 from physiostream.monitor.changes import Case, Change
 from physiostream.monitor.desk import Desk
 from physiostream.monitor.events import Notice
 from physiostream.monitor.gate import Clock, Gate
-from physiostream.monitor.lane import Arrival, Lane, Plan, Step, TrackError
+from physiostream.monitor.lane import Lane, Plan, Step, TrackError
 from physiostream.monitor.log import Log
 from physiostream.monitor.memory_log import MemoryLog
 from physiostream.monitor.outcome import Outcome
@@ -21,7 +24,6 @@ from physiostream.monitor.roster import Enrolment
 from physiostream.monitor.rulebook import RuleBook, RuleSet
 from physiostream.monitor.samples import Sample, by_signal
 from physiostream.monitor.settings import Settings
-from physiostream.monitor.signals import SIGNALS
 from physiostream.monitor.silence import Silence
 from physiostream.monitor.telling import tell_rebuild, tell_step
 from physiostream.monitor.times import BEGINNING, END, SECOND
@@ -44,6 +46,15 @@ class Subject:
     used_at: int = 0
 
 
+class _Admission(Struct, gc=False):
+    """One subject's samples that changed the log, and how things stood before them."""
+
+    subject: Subject
+    samples: Sequence[Sample]
+    lanes: list[Lane]
+    newest: dict[str, int]
+
+
 class Engine:
     """`now` is always the wall clock, in Unix milliseconds.
 
@@ -59,7 +70,7 @@ class Engine:
         plans = [Plan(track, stored=True) for track in self.tracks]
         plans += [Plan(track, stored=False) for track in self._rulebook.measured]
         self._plans = {plan.track.name: plan for plan in plans}
-        self._fed_by = {signal: [plan for plan in plans if signal in plan.track.signals] for signal in SIGNALS}
+        self._plans_for = lru_cache(1024)(partial(_fed_by, plans))
         self.reload()
 
     def reload(self) -> None:
@@ -90,13 +101,16 @@ class Engine:
 
     def feed(self, samples: Iterable[Sample], now: int, *, notify: bool = True) -> Outcome:
         """Take samples in any order. Without `notify` they are history, however fresh."""
-        outcome = Outcome()
+        outcome, admissions = Outcome(), []
         for name, own in _by_subject(samples).items():
             subject = self._subject(name, now)
             if own := self._gate.screen(own, subject.newest, now, outcome.events):
-                self._feed(subject, own, now, notify, outcome)
+                admissions.append(self._admit(subject, own, now, outcome))
             elif not subject.newest:
                 del self._subjects[name]
+        for admission, arrival in zip(admissions, arrivals([one.samples for one in admissions]), strict=True):
+            if admission.samples:
+                self._run(admission, arrival, now, notify, outcome)
         self._evict(now)
         return outcome
 
@@ -138,7 +152,7 @@ class Engine:
     def recompute(self, name: str, now: int) -> Outcome:
         """Replace all of a subject's readings with those of the present models and settings."""
         subject = self._subject(name, now)
-        for plan in self._plans_for(subject.newest):
+        for plan in self._plans_for(tuple(subject.newest)):
             self.marks.add(name, plan.track.name, Mark(BEGINNING, notify=False), now)
         return self.settle(now, name)
 
@@ -150,7 +164,7 @@ class Engine:
             for signal, part in by_signal(own).items():
                 removed = remove(self.log, part)
                 count += len(removed)
-                for plan in self._fed_by[signal] if removed else ():
+                for plan in self._plans_for((signal,)) if removed else ():
                     self.marks.add(name, plan.track.name, Mark(removed[0].time, notify=False), now)
             self._subjects.pop(name, None)
             self._gate.subject_count -= was_counted and not self.log.newest(name)
@@ -170,37 +184,30 @@ class Engine:
         self.marks.forget(name)
         self.silence.forget(name)
 
-    def _feed(self, subject: Subject, samples: list[Sample], now: int, notify: bool, outcome: Outcome) -> None:
-        parts = by_signal(samples)
-        # Lanes load first, because loading runs whatever the log has.
-        lanes = [
-            subject.lanes.get(plan.track.name) or self._lane(subject, plan, samples[0].time, now, outcome)
-            for plan in self._plans_for(parts)
-            if not (awaited := plan.awaited) or not (awaited.isdisjoint(parts) and awaited.isdisjoint(subject.newest))
-        ]
-        present = self._present(subject, now) if notify else END
-        # On its own clock, only another signal can show that a stream is silent.
-        is_judged = self.clock == "samples" and notify
-        is_judged = is_judged and (len({*subject.newest, *parts}) > 1 or subject.name in self.desk.open)
-        newest_before = dict(subject.newest) if is_judged else {}
+    def _admit(self, subject: Subject, samples: list[Sample], now: int, outcome: Outcome) -> _Admission:
+        parts, before, lanes = by_signal(samples), subject.newest.copy(), []
+        for plan in self._plans_for(tuple(parts)):  # lanes load first, because loading runs whatever the log has
+            lane = subject.lanes.get(plan.track.name)
+            if lane is None and plan.is_needed((*parts, *before)):
+                lane = self._lane(subject, plan, samples[0].time, now, outcome)
+            if lane is not None:
+                lanes.append(lane)
         admitted: list[Sample] = []
         for signal, part in parts.items():
-            newest = subject.newest.get(signal, BEGINNING)
+            newest = before.get(signal, BEGINNING)
             if new := admit(self.log, part, newest, outcome):
                 admitted += new
                 subject.newest[signal] = max(newest, new[-1].time)
-                if not is_judged:
-                    self.silence.heard(new, newest, present)
-        if not admitted:
-            return
         if len(parts) > 1:
             admitted.sort(key=sample_order)
         outcome.stored += admitted
-        arrival, first = Arrival(admitted), sample_order(admitted[0])
-        for lane in lanes:
-            if lane is None:
-                continue
-            fresh = arrival if first > lane.position else Arrival(self._mark_late(lane, admitted, now, notify))
+        return _Admission(subject, admitted, lanes, before)
+
+    def _run(self, admission: _Admission, arrival: Arrival, now: int, notify: bool, outcome: Outcome) -> None:
+        subject, samples, first = admission.subject, admission.samples, sample_order(admission.samples[0])
+        present = self._present(admission.newest, now) if notify else END
+        for lane in admission.lanes:
+            fresh = arrival if first > lane.position else Arrival.of(self._mark_late(lane, samples, now, notify))
             try:
                 step = lane.advance(fresh)
             except TrackError as error:
@@ -208,10 +215,12 @@ class Engine:
                 continue
             if step is not None:
                 self._emit(lane, step, now, present, outcome)
-        if is_judged:
-            self.silence.follow(admitted, newest_before, outcome.events)
+        if self.clock == "samples" and notify:
+            self.silence.follow(samples, admission.newest, outcome.events)
+        else:
+            self.silence.hear(samples, admission.newest, present)
 
-    def _mark_late(self, lane: Lane, samples: list[Sample], now: int, notify: bool) -> list[Sample]:
+    def _mark_late(self, lane: Lane, samples: Sequence[Sample], now: int, notify: bool) -> list[Sample]:
         """Ask for a rebuild from the first late sample that matters, and give those that are not late."""
         fresh = [sample for sample in samples if sample_order(sample) > lane.position]
         if late := [sample for sample in samples[: len(samples) - len(fresh)] if lane.would_change(sample)]:
@@ -244,7 +253,7 @@ class Engine:
         self.marks.remove(name, track)
         subject.lanes[track] = lane
         if mark.notify:
-            tell_rebuild(self.desk, lane, mark, self._present(subject, now), now, outcome.events)
+            tell_rebuild(self.desk, lane, mark, self._present(subject.newest, now), now, outcome.events)
         return count
 
     def _quarantine(
@@ -261,7 +270,7 @@ class Engine:
                 continue
             alert, rules = found.alert, self._rules(found.alert.subject)
             case = Case.of(alert, rules.rules.get(alert.rule))
-            present = now if self.clock == "wall" else self._present(self._subject(alert.subject, now), now)
+            present = now if self.clock == "wall" else self._present(self._subject(alert.subject, now).newest, now)
             if found.is_breaching and (case.rule is None or case.rule.on not in ("", case.source)):
                 gone = Change(False, present, present, alert.severity, None, "the config no longer has this rule")
                 self.desk.report(case, gone, now, outcome.events)
@@ -277,7 +286,7 @@ class Engine:
                 lane = self._lane(subject, self._plans[track], END, now, outcome)
                 for _, watch, condition in lane.watched if lane else ():
                     standing = watch.standing(condition)
-                    if watch.name == case.name and standing.time >= self._present(subject, now) - watch.fresh_ms:
+                    if watch.name == case.name and standing.time >= self._present(subject.newest, now) - watch.fresh_ms:
                         return standing
         return None
 
@@ -316,15 +325,12 @@ class Engine:
         subject.lanes[track.name] = lane
         return lane
 
-    def _plans_for(self, signals: Iterable[str]) -> Iterable[Plan]:
-        return dict.fromkeys([plan for signal in signals for plan in self._fed_by[signal]])
-
     def _rules(self, name: str) -> RuleSet:
         enrolment = self.roster.get(name)
         return self._rulebook.for_subject(name, enrolment.group if enrolment else None)
 
-    def _present(self, subject: Subject, now: int) -> int:
-        return now if self.clock == "wall" else max(subject.newest.values(), default=BEGINNING)
+    def _present(self, newest: dict[str, int], now: int) -> int:
+        return now if self.clock == "wall" else max(newest.values(), default=BEGINNING)
 
     def _evict(self, now: int) -> None:
         while self._subjects:
@@ -332,6 +338,10 @@ class Engine:
             if len(self._subjects) <= self._limits.subjects_in_memory and now - oldest.used_at < self._limits.idle:
                 return
             del self._subjects[oldest.name]
+
+
+def _fed_by(plans: list[Plan], signals: tuple[str, ...]) -> list[Plan]:
+    return list(dict.fromkeys(plan for signal in signals for plan in plans if signal in plan.track.signals))
 
 
 def _by_subject(samples: Iterable[Sample]) -> dict[str, list[Sample]]:

@@ -41,7 +41,7 @@ def _message_type(signal: Signal) -> type[msgspec.Struct]:
     return msgspec.defstruct(
         signal.name,
         [(one.name, one.type, one.default) for one in fields(Message) if one.name not in left_out],
-        bases=signal.details and (signal.details,),
+        bases=(signal.details,) if signal.details else None,
         tag_field="signal",
         tag=signal.name,
         kw_only=True,

@@ -69,7 +69,8 @@ class Intake:
                 raise RefusedError("unknown_topic", f"{topic[:200]!r} is not {self._inbox}SUBJECT or a device's topic")
             name, _, standard = topic.removeprefix(self._inbox).partition("/")
             subject = checked_subject(name)
-            if not standard and (samples := flawless_samples(payload, subject)) and len(samples) <= MAX_SAMPLES_A_MESSAGE:
+            samples = None if standard else flawless_samples(payload, subject)
+            if samples and len(samples) <= MAX_SAMPLES_A_MESSAGE:
                 batch.samples += samples
             else:
                 _parse(_records(payload, standard, now), subject, batch)

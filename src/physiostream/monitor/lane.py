@@ -3,15 +3,15 @@
 import hashlib
 import heapq
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import dropwhile, islice
-from operator import attrgetter
 
 import msgspec
 import numpy as np
 from msgspec import Struct
 
 from physiostream.estimators.kernel import Floats
+from physiostream.monitor.arrival import Arrival
 from physiostream.monitor.log import Log, Provenance
 from physiostream.monitor.readings import Readings
 from physiostream.monitor.samples import Sample
@@ -23,9 +23,6 @@ from physiostream.monitor.watch import Condition, Trail, Watch
 CHECKPOINT_EVERY = 512
 """Samples. Running this many again takes a few milliseconds."""
 _SAMPLES_AT_ONCE = 2048
-_SHORTEST_RUN = 8
-_CHANNELS = {name: channel for channel, name in enumerate(SIGNALS)}
-_origin = attrgetter("signal", "device", "action")
 
 
 class TrackError(Exception):
@@ -37,7 +34,6 @@ class Plan:
 
     def __init__(self, track: Track, *, stored: bool) -> None:
         self.track, self.stored = track, stored
-        self.awaited = frozenset(track.waits_for)
         self.takeover_ms = {name: 0 if track.hears_standby else SIGNALS[name].takeover_ms for name in track.signals}
         self.channels = np.array([track.signals.index(name) if name in track.signals else -1 for name in SIGNALS])
         settings = json.dumps(dict(track.settings), sort_keys=True)
@@ -48,16 +44,9 @@ class Plan:
             track.name, track.version, settings, hashlib.sha256(described.encode()).hexdigest()[:12]
         )
 
-
-class Arrival:
-    """Some of a subject's samples, in order. Their columns are made once, for all the tracks."""
-
-    def __init__(self, samples: Sequence[Sample]) -> None:
-        self.samples = samples
-        self.times = np.array([sample.time for sample in samples], np.float64)
-        self.values = np.array([sample.value for sample in samples], np.float64)
-        self.channels = np.array([_CHANNELS[sample.signal] for sample in samples], np.int64)
-        self.is_one_run = len(samples) > _SHORTEST_RUN and len(set(map(_origin, samples))) == 1
+    def is_needed(self, signals: Iterable[str]) -> bool:
+        """By a person who has sent these."""
+        return not self.track.waits_for or any(signal in self.track.waits_for for signal in signals)
 
 
 class Feeder(Struct, array_like=True, gc=False):
@@ -138,7 +127,7 @@ class Lane:
         logged = [log.samples(self.subject, signal, start[0], END) for signal in self.plan.track.signals]
         samples = dropwhile(lambda sample: sample_order(sample) <= start, heapq.merge(*logged, key=sample_order))
         while some := list(islice(samples, _SAMPLES_AT_ONCE)):
-            if step := self.advance(Arrival(some)):
+            if step := self.advance(Arrival.of(some)):
                 yield step
                 self.checkpoint(log)
 

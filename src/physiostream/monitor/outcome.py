@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -35,11 +36,10 @@ class Outcome:
 
     def records(self) -> list[Record]:
         """Every event as JSON, in the order of the samples behind them."""
-        return [record for page in self.pages() for record in page]
+        return [record for page in self.pages() for record in msgspec.to_builtins(page)]
 
-    def pages(self) -> Iterator[list[Record]]:
-        """The same, made a little at a time: an event takes ten times the memory of its row."""
-        others = msgspec.to_builtins(self.events)
+    def pages(self) -> Iterator[list[Any]]:
+        """The same as structs, made a little at a time: an event takes ten times the memory of its row."""
         kinds: dict[ReadingKind, list[Readings]] = defaultdict(list)
         for readings in self.readings:
             kinds[readings.kind].append(readings)
@@ -50,7 +50,7 @@ class Outcome:
         }
         numbers = {kind: number for number, kind in enumerate(kinds)}
         source = np.array([*(numbers[one.kind] for one in self.readings), -1])
-        source = source.repeat([*(len(one.rows) for one in self.readings), len(others)])
+        source = source.repeat([*(len(one.rows) for one in self.readings), len(self.events)])
         index = np.empty(len(source), np.int64)  # of each event, among those of its source
         for number in (*numbers.values(), -1):
             index[source == number] = np.arange(np.count_nonzero(source == number))
@@ -58,8 +58,8 @@ class Outcome:
         for chosen in (order[start : start + _PAGE] for start in range(0, len(order), _PAGE)):
             sources, indexes = source[chosen], index[chosen]
             made = [(kind, indexes[sources == number]) for kind, number in numbers.items()]
-            events = [iter(kind.events(subjects[kind][own].tolist(), rows[kind][own])) for kind, own in made]
-            events.append(map(others.__getitem__, indexes[sources == -1].tolist()))
+            events = [iter(kind.structs(subjects[kind][own].tolist(), rows[kind][own])) for kind, own in made]
+            events.append(map(self.events.__getitem__, indexes[sources == -1].tolist()))
             yield [next(events[number]) for number in sources.tolist()]
 
     def times(self) -> Floats:

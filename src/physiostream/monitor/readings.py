@@ -1,22 +1,27 @@
 """Readings are rows of numbers. A `ReadingKind` says what the columns mean, and makes events of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from itertools import repeat
 from math import isnan
 from operator import itemgetter
 from typing import Any, Literal
 
+import msgspec
 import numpy as np
 from msgspec import Struct
 
 from physiostream.estimators.kernel import Floats
 from physiostream.monitor.events import Record
-from physiostream.monitor.times import stamp
+from physiostream.monitor.times import to_datetime
 
 SAMPLE_TIME, QUALITY = 0, 1
 """Every row starts with the time of the sample behind it, then its quality: an index, where 0 is "ok"."""
 DECIMALS = 4
+
+Renderer = Callable[[list[list[Any]]], Iterable[Any]]
+"""From columns, with None for NaN, to one part of each row's event."""
 
 
 @dataclass(frozen=True)
@@ -69,19 +74,26 @@ class ReadingKind:
         )
         """How many steps make one, in each column. Events and the store both round to these."""
         self.time_column = self.columns["time"][0] if "time" in self.columns else SAMPLE_TIME
-        common = {"type": "reading", "subject": None, "name": name, "time": TIME, "quality": label(*qualities)}
-        places = {"time": self.time_column, "quality": QUALITY} | {path: at for path, (at, _) in self.columns.items()}
-        self._render = _renderer(common | fields, places)
 
     def events(self, subject: str | list[str], rows: Floats) -> list[Record]:
         """`subject` is that of all the rows, or of each."""
-        cells = self.rounded(rows)
+        events: list[Record] = msgspec.to_builtins(self.structs(subject, rows))
+        return events
+
+    def structs(self, subject: str | list[str], rows: Floats) -> list[Any]:
+        """The same for msgspec to encode, which is several times as quick as making dicts."""
+        cells = self.rounded(rows).T
         if isnan(cells.sum()):
             cells = np.where(np.isnan(cells), None, cells)  # type: ignore[call-overload]
-        events = list(map(self._render, cells.tolist()))
-        for event, its_subject in zip(events, repeat(subject) if isinstance(subject, str) else subject, strict=False):
-            event["subject"] = its_subject
-        return events
+        subjects = [subject] * len(rows) if isinstance(subject, str) else subject
+        return list(self._render([*cells.tolist(), subjects]))
+
+    @cached_property
+    def _render(self) -> Renderer:
+        common = {"type": "reading", "subject": number(), "name": self.name, "time": TIME}
+        places = {"subject": -1, "time": self.time_column, "quality": QUALITY}
+        places |= {path: index for path, (index, _) in self.columns.items()}
+        return _renderer(common | {"quality": label(*self.qualities)} | self.fields, places)
 
     def rounded(self, rows: Floats) -> Floats:
         rounded: Floats = np.rint(rows * self.steps) / self.steps + 0.0  # adding zero turns -0.0 into 0.0
@@ -131,32 +143,29 @@ def _restore(node: Any) -> Any:
     return [_restore(child) for child in node] if isinstance(node, list) else node
 
 
-def _renderer(node: Any, places: dict[str, int], path: tuple[str, ...] = ()) -> Callable[[list[Any]], Any]:
-    """A function from a row, with None for NaN, to `node` with its columns filled in."""
+def _renderer(node: Any, places: dict[str, int], path: tuple[str, ...] = ()) -> Renderer:
+    """It works a column at a time, so that the loops over rows are msgspec's and the interpreter's own."""
+    if isinstance(node, Column):
+        index, decode = places[".".join(path)], _decoder(node)
+        if decode is None:
+            return itemgetter(index)
+        return lambda columns: [None if cell is None else decode(cell) for cell in columns[index]]
+    if not node or not isinstance(node, dict | list):
+        return lambda columns: repeat(node, len(columns[0]))
+    children = node.items() if isinstance(node, dict) else enumerate(node)
+    parts = [_renderer(child, places, (*path, str(key))) for key, child in children]
     if isinstance(node, list):
-        items = [_renderer(child, places, (*path, str(index))) for index, child in enumerate(node)]
-        return lambda row: [render(row) for render in items]
-    if isinstance(node, dict):
-        varying = {key: child for key, child in node.items() if isinstance(child, Column | dict | list)}
-        fields = [(key, _renderer(child, places, (*path, key))) for key, child in varying.items()]
+        return lambda columns: map(list, zip(*[render(columns) for render in parts], strict=True))
+    names = {key if key.isidentifier() else f"field_{index}": key for index, key in enumerate(node)}
+    shape = msgspec.defstruct("Fields", list(names), rename=names, gc=False)
+    return lambda columns: map(shape, *[render(columns) for render in parts])
 
-        def fill(row: list[Any]) -> Record:
-            filled: Record = node.copy()  # which brings the constants, and the keys' order
-            for key, render in fields:
-                filled[key] = render(row)
-            return filled
 
-        return fill
-    if not isinstance(node, Column):
-        return lambda row: node
-    index = places[".".join(path)]
-    if node.column == "number":
-        return itemgetter(index)
+def _decoder(column: Column) -> Callable[[float], Any] | None:
     decoders: dict[str, Callable[[float], Any]] = {
-        "time": stamp,
+        "time": to_datetime,
         "flag": bool,
-        "label": lambda cell: node.options[int(cell)],
-        "labels": lambda cell: [option for bit, option in enumerate(node.options) if int(cell) >> bit & 1],
+        "label": lambda cell: column.options[int(cell)],
+        "labels": lambda cell: [option for bit, option in enumerate(column.options) if int(cell) >> bit & 1],
     }
-    decode = decoders[node.column]
-    return lambda row: None if row[index] is None else decode(row[index])
+    return decoders.get(column.column)

@@ -120,11 +120,13 @@ def checked_subject(subject: str | None) -> str:
     return subject
 
 
-def by_signal(samples: Sequence[Sample]) -> dict[str, list[Sample]]:
+def by_signal(samples: Sequence[Sample]) -> dict[str, Sequence[Sample]]:
+    if len(samples) == 1 or len({sample.signal for sample in samples}) == 1:
+        return {samples[0].signal: samples}
     groups: dict[str, list[Sample]] = defaultdict(list)
     for sample in samples:
         groups[sample.signal].append(sample)
-    return groups
+    return dict(groups)
 
 
 def to_record(sample: Sample) -> dict[str, Any]:

@@ -22,7 +22,7 @@ STREAMING_AFTER = 3
 """Samples in a row, each within the freshness limit of the one before."""
 _STORM_SUBJECTS, _STORM_SHARE = 5, 0.1
 _RECHECK_MS = 5 * MINUTE
-_time = attrgetter("time")
+_time, _signal = attrgetter("time"), attrgetter("signal")
 
 
 @dataclass(slots=True)
@@ -71,40 +71,26 @@ class Silence:
         """The engine could hear nothing before `now`, so silence until then is no device's fault."""
         self._listening_since = now
 
-    def heard(self, samples: Sequence[Sample], newest_before: int, now: int) -> None:
-        """Take new, ordered samples of one subject and signal."""
-        if samples[-1].action == "retract":
-            return
-        subject, signal = samples[0].subject, SIGNALS[samples[0].signal]
-        streams = self._streams.get(subject)
-        stream = streams.get(signal.name) if streams else None
-        if stream is None:
-            if not signal.streams or samples[-1].time < now - signal.fresh_ms:
-                return
-            stream = self._streams.setdefault(subject, {})[signal.name] = _Stream(None, 0)
-        if stream.run < STREAMING_AFTER and signal.streams and samples[-1].time >= now - signal.fresh_ms:
-            last = newest_before
-            for sample in samples[-STREAMING_AFTER:]:
-                stream.run = stream.run + 1 if sample.time - last <= signal.fresh_ms else 1
-                last = sample.time
-            if stream.run >= STREAMING_AFTER:
-                self._notes.put(subject, signal.name, True)
-        if stream.last is None or subject in self._desk.open:
-            self._due[subject] = BEGINNING
-        stream.last = max(newest_before, samples[-1].time)
+    def hear(self, samples: Sequence[Sample], newest: dict[str, int], now: int) -> None:
+        """Take one subject's new, ordered samples. `newest` is the time of each signal before them."""
+        for signal, part in by_signal(samples).items():
+            self._heard(part, newest.get(signal, BEGINNING), now)
 
     def follow(self, samples: Sequence[Sample], newest: dict[str, int], events: list[Event]) -> None:
         """Hear one subject's new, ordered samples, and judge it on its own clock. It brings `newest` up to date.
 
         That clock stands still while the engine hears nothing, so there is no grace period.
         """
+        subject = samples[0].subject
+        if subject not in self._desk.open and len({*newest, *map(_signal, samples)}) == 1:
+            self.hear(samples, newest, max(newest.values(), default=BEGINNING))
+            return  # only another signal could show that this one is silent
         for start, stop in pairwise([0, *sorted({*self._turns(samples, newest), len(samples)})]):
-            before = max(newest.values(), default=BEGINNING)
+            self.hear(samples[start:stop], newest, max(newest.values(), default=BEGINNING))
             for signal, part in by_signal(samples[start:stop]).items():
-                self.heard(part, last := newest.get(signal, BEGINNING), before)
-                newest[signal] = max(last, part[-1].time)
+                newest[signal] = max(newest.get(signal, BEGINNING), part[-1].time)
             now = max(newest.values())
-            for lapse in self._lapses(samples[0].subject, now, BEGINNING, events):
+            for lapse in self._lapses(subject, now, BEGINNING, events):
                 self._fire(lapse, now, events)
 
     def sweep(self, now: int, events: list[Event]) -> None:
@@ -129,6 +115,28 @@ class Silence:
             else:
                 for lapse in together:
                     self._fire(lapse, now, events)
+
+    def _heard(self, samples: Sequence[Sample], newest_before: int, now: int) -> None:
+        """Take new, ordered samples of one subject and signal."""
+        if samples[-1].action == "retract":
+            return
+        subject, signal = samples[0].subject, SIGNALS[samples[0].signal]
+        streams = self._streams.get(subject)
+        stream = streams.get(signal.name) if streams else None
+        if stream is None:
+            if not signal.streams or samples[-1].time < now - signal.fresh_ms:
+                return
+            stream = self._streams.setdefault(subject, {})[signal.name] = _Stream(None, 0)
+        if stream.run < STREAMING_AFTER and signal.streams and samples[-1].time >= now - signal.fresh_ms:
+            last = newest_before
+            for sample in samples[-STREAMING_AFTER:]:
+                stream.run = stream.run + 1 if sample.time - last <= signal.fresh_ms else 1
+                last = sample.time
+            if stream.run >= STREAMING_AFTER:
+                self._notes.put(subject, signal.name, True)
+        if stream.last is None or subject in self._desk.open:
+            self._due[subject] = BEGINNING
+        stream.last = max(newest_before, samples[-1].time)
 
     def _turns(self, samples: Sequence[Sample], newest: dict[str, int]) -> Iterator[int]:
         """How many of `samples` have come whenever a gap outlasts its limit, and when it ends."""

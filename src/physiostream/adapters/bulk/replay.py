@@ -12,6 +12,7 @@ from distributed import Client
 from physiostream.adapters.bulk.step import Step
 from physiostream.adapters.errors import UserError
 from physiostream.estimators.kernel import Floats
+from physiostream.monitor.events import Event
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.replay import AFTERMATH_MS, batches, replay_engine
 from physiostream.monitor.samples import Sample
@@ -49,8 +50,8 @@ class _Shard:
         step, lines, turns, others = Step.of(outcome), [], [], []
         for page in outcome.pages():
             lines.append(msgspec.json.Encoder().encode_lines(page))
-            turns += [self._turns[record["subject"]] for record in page]
-            others += [record["type"] != "reading" for record in page]
+            turns += [self._turns[event.subject] for event in page]
+            others += [isinstance(event, Event) for event in page]
         keys = np.array([turns, others, np.sort(outcome.times())])
         return _Part(b"".join(lines), keys, step.samples, step.faults)
 

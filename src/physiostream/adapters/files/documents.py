@@ -16,6 +16,7 @@ from physiostream.adapters.files.exports import is_nightscout, nightscout_entry
 from physiostream.adapters.files.numbers import AmbiguousError
 from physiostream.adapters.files.source import ReadOptions, Source
 from physiostream.monitor.events import Record, Reject
+from physiostream.monitor.flawless import flawless_samples
 from physiostream.monitor.formats import fhir, omh, senml
 from physiostream.monitor.formats.items import Owned
 from physiostream.monitor.payloads import parse_payload
@@ -56,7 +57,10 @@ class _Documents:
     def _records(self, subject: str | None) -> Iterator[Sample | Reject]:
         ours = True
         for number, text in self._texts():
-            if ours:  # the quick way: a record that the engine accepts as it stands
+            if ours:  # the quick ways, for a record that the engine accepts as it stands
+                if samples := flawless_samples(text, subject):
+                    yield from samples
+                    continue
                 try:
                     yield parse_sample(_decode(text), subject)
                     continue

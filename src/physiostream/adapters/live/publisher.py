@@ -94,7 +94,7 @@ class Publisher:
             if not transport.can_publish:
                 break
             newest = readings or store.latest(subject, name)
-            payload = _encode(newest.kind.events(subject, newest.rows[-1:])[0]) if newest else b""
+            payload = _encode(newest.kind.structs(subject, newest.rows[-1:])[0]) if newest else b""
             transport.publish(f"{self._prefix}/out/{subject}/{name}", payload, retain=True)
             sent += 1
         for key in list(islice(self._readings, sent)):
