@@ -4,11 +4,10 @@ It is twice as quick as a walk through dicts, and makes the same checks. Anythin
 """
 
 from functools import reduce
-from operator import attrgetter, or_
-from typing import Any
+from operator import or_
 
 import msgspec
-from msgspec.structs import fields
+from msgspec.structs import astuple, fields
 
 from physiostream.monitor.payloads import MAX_PAYLOAD_BYTES
 from physiostream.monitor.samples import Message, Sample, checked_subject, sender, to_sample
@@ -29,8 +28,9 @@ def flawless_samples(text: bytes | str, subject: str | None) -> list[Sample] | N
         subject = subject and checked_subject(subject)
         for message in decoded if type(decoded) is list else (decoded,):
             signal, own_fields = _SIGNALS[type(message)]
+            details = signal.details(*astuple(message)[:own_fields]) if signal.details else None
             whose = subject if subject and message.subject is None else sender(message.subject, subject)
-            samples.append(to_sample(message, signal, whose, own_fields and signal.details(*own_fields(message))))
+            samples.append(to_sample(message, signal, whose, details))
     except (ValueError, RecursionError):
         return None
     return samples
@@ -50,10 +50,7 @@ def _message_type(signal: Signal) -> type[msgspec.Struct]:
     )
 
 
-_SIGNALS: dict[Any, tuple[Any, Any]] = {
-    _message_type(signal): (signal, signal.details and attrgetter(*signal.details.__struct_fields__))
-    for signal in SIGNALS.values()
-}
-"""By a message's type: its signal, and what gets the fields of its details."""
+_SIGNALS = {_message_type(one): (one, len(fields(one.details)) if one.details else 0) for one in SIGNALS.values()}
+"""By a message's type: its signal, and how many of its first fields are that signal's details."""
 _AnyMessage = reduce(or_, _SIGNALS)
 _decode = msgspec.json.Decoder(_AnyMessage | list[_AnyMessage]).decode  # type: ignore[valid-type]

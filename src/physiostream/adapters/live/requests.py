@@ -10,6 +10,7 @@ from typing import ClassVar, Literal
 
 import msgspec
 from msgspec import Struct
+from zstandard import compress, decompress
 
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.live.failures import Failures
@@ -143,6 +144,7 @@ class ImportedPart(Struct, array_like=True):
     first_device: str
     end: int
     count: int
+    compressed: bool = False
 
     @classmethod
     def of(cls, key: str) -> "ImportedPart":
@@ -161,8 +163,9 @@ class Import(Request):
         for signal in self.samples:
             # An edit is not undone: taking it out would not bring back what it replaced.
             if new := [one for one in outcome.stored if one.signal == signal and one.action is None]:
-                key = msgspec.json.encode(ImportedPart(signal, new[0].time, new[0].device, new[-1].time, len(new)))
-                processor.store.put_note(IMPORT_NOTE + self.name, self.subject, key.decode(), pack_samples(new))
+                part = ImportedPart(signal, new[0].time, new[0].device, new[-1].time, len(new), compressed=True)
+                note = IMPORT_NOTE + self.name, self.subject, msgspec.json.encode(part).decode()
+                processor.store.put_note(*note, compress(pack_samples(new)))
         return _answered(outcome)
 
 
@@ -172,8 +175,10 @@ class UndoImport(Request):
 
     def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
         note = IMPORT_NOTE + self.name, self.subject, self.key
-        data = processor.store.note(*note)
-        samples = unpack_samples(data, self.subject, ImportedPart.of(self.key).signal) if data else []
+        data, part = processor.store.note(*note), ImportedPart.of(self.key)
+        samples = (
+            unpack_samples(decompress(data) if part.compressed else data, self.subject, part.signal) if data else []
+        )
         processor.store.put_note(*note, None)
         return Outcome(), Answer(processor.engine.remove(samples, now))
 
