@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from physiostream.estimators.network import Network
 from physiostream.estimators.skip_network import Schedule, SkipNetwork
 
 ROWS = np.random.default_rng(0).normal([5, -2, 7], [2, 0.5, 0], (600, 3))
@@ -27,7 +28,8 @@ def test_the_matrices_take_raw_inputs(network):
 
     direct, first, second, third = network.matrices()
     by_hand = layer(ROWS, direct) + layer(layer(layer(ROWS, first).clip(0), second).clip(0), third)
-    assert by_hand == pytest.approx(network.predict(ROWS))
+    layers = Network(**network.model_dump(exclude={"direct"})).predict(ROWS)
+    assert by_hand == pytest.approx(layers + (ROWS - network.mean) / network.scale @ network.direct)
 
 
 def test_rescaling(network):

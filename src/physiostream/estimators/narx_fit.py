@@ -1,12 +1,13 @@
 """Fit a NARX model's population weights."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from physiostream.estimators.kernel import Floats, Ints
+from physiostream.estimators.kernel import Floats, kernel
 from physiostream.estimators.narx import Adaptation, NarxModel, Sampling, Series, scales_and_inputs
 from physiostream.estimators.narx_invented import MealEffect
 from physiostream.estimators.narx_steps import HIDDEN, INPUTS, KNOTS, MEAL, OWN
@@ -15,6 +16,7 @@ from physiostream.estimators.skip_network import Schedule, SkipNetwork
 
 _MINUTE = 60_000.0
 _MOST_ROWS = 600_000
+_KNOTS = len(KNOTS)
 
 
 class Recipe(NamedTuple):
@@ -74,20 +76,26 @@ def answers(series: Series, sampling: Sampling, horizons: Sequence[float]) -> Fl
     """For each own sample and horizon, the value then, on the line between samples. NaN across a gap."""
     own = series.channels == OWN
     times, values = series.times[own], series.values[own]
-    due = times[:, None] + np.array(horizons) * _MINUTE
+    due = np.add.outer(np.array(horizons) * _MINUTE, times)  # in order along each row, which is quicker to look up
     run = np.cumsum(np.diff(times, prepend=-np.inf) > sampling.longest_gap_minutes * _MINUTE)
     if sampling.meals_void:
         run += np.cumsum(series.channels == MEAL)[own]
     reached = np.append(run, -1)[np.searchsorted(times, due)]
-    return np.where(reached == run[:, None], np.interp(due, times, values), np.nan)
+    return np.where(reached == run, np.interp(due, times, values), np.nan).T
 
 
 def fit_narx(people: Sequence[Series], recipe: Recipe) -> NarxModel:
     """Raises `ValueError` if no sample is followed by another soon enough to learn from."""
+    return next(fit_each(people, recipe, [recipe.schedule]))
+
+
+def fit_each(people: Sequence[Series], recipe: Recipe, schedules: Sequence[Schedule]) -> Iterator[NarxModel]:
+    """A model for each schedule. They share their examples, which take about as long to make as a fit."""
     rng = np.random.default_rng(0)
     share = _MOST_ROWS // (len(people) * (recipe.copies + 1)) + 1
     parts = [part for series in people for part in _examples(series, recipe, share, rng)]
     inputs, changes, weights = (np.concatenate(column) for column in zip(*parts, strict=True))
+    del parts
     known = np.isfinite(changes)
     if not known.any():
         raise ValueError("no sample is followed by another soon enough to learn from")
@@ -98,26 +106,42 @@ def fit_narx(people: Sequence[Series], recipe: Recipe) -> NarxModel:
     changes = np.nan_to_num(changes)
     size = np.sqrt((changes**2).sum(axis=0) / np.maximum(known.sum(axis=0), 1)) + 1e-3
     changes /= size  # so that one penalty suits every signal and horizon
-    emphasis = known * np.where(np.array(KNOTS) <= 60, 1, 0.3)
-
-    def slope(outputs: Floats, batch: Ints) -> Floats:
-        """Of the squared error for the changes, and of a Laplace likelihood for the spreads."""
-        error, log_spread = outputs[:, : len(KNOTS)] - changes[batch], outputs[:, len(KNOTS) :]
-        by_change = error.clip(-3, 3) * weights[batch, None]
-        by_spread = 0.3 * np.maximum(1 - np.abs(error) * np.exp(-log_spread.clip(-4, 4)), -5)
-        return np.hstack([by_change * emphasis[batch], by_spread * emphasis[batch]])
-
+    lessons = np.column_stack([changes, known * np.where(np.array(KNOTS) <= 60, 1, 0.3), weights])
     # These may barely vary in one study and still range widely in life, so they are not magnified.
     least_scale = [0.3 * name.startswith(("meal", "energy", "other", "gap", "history")) for name in INPUTS]
-    network = SkipNetwork.fit(INPUTS, inputs, 2 * len(KNOTS), slope, recipe.schedule, least_scale)
-    fitted, log_spreads = np.hsplit(network.predict(inputs), 2)
-    misses = (changes - fitted) * np.exp(-log_spreads.clip(-4, 4))
-    return NarxModel(
-        sampling=recipe.sampling,
-        adaptation=recipe.adaptation,
-        network=network.rescaled([*size, *np.ones(len(KNOTS))], [*np.zeros(len(KNOTS)), *np.log(size)]),
-        reach=[_reach(recipe.margin * column[seen]) for column, seen in zip(misses.T, known.T, strict=True)],
-    )
+    for schedule in schedules:
+        network = SkipNetwork.fit(
+            INPUTS,
+            inputs,
+            2 * _KNOTS,
+            lambda outputs, batch: _slope(outputs, lessons.take(batch, 0)),
+            schedule,
+            least_scale,
+        )
+        fitted, log_spreads = np.hsplit(network.predict(inputs), 2)
+        misses = (changes - fitted) * np.exp(-log_spreads.clip(-4, 4))
+        yield NarxModel(
+            sampling=recipe.sampling,
+            adaptation=recipe.adaptation,
+            network=network.rescaled([*size, *np.ones(_KNOTS)], [*np.zeros(_KNOTS), *np.log(size)]),
+            reach=[_reach(recipe.margin * column[seen]) for column, seen in zip(misses.T, known.T, strict=True)],
+        )
+
+
+@kernel
+def _slope(outputs: Floats, lessons: Floats) -> Floats:
+    """Of the squared error for the changes, and of a Laplace likelihood for the spreads.
+
+    A lesson is the change at each knot, the emphasis on each, and the example's weight.
+    """
+    slopes = np.empty_like(outputs)
+    for row in range(len(outputs)):
+        for knot in range(_KNOTS):
+            error, emphasis = outputs[row, knot] - lessons[row, knot], lessons[row, _KNOTS + knot]
+            miss = abs(error) * math.exp(-min(max(outputs[row, _KNOTS + knot], -4.0), 4.0))
+            slopes[row, knot] = min(max(error, -3.0), 3.0) * lessons[row, -1] * emphasis
+            slopes[row, _KNOTS + knot] = 0.3 * max(1 - miss, -5.0) * emphasis
+    return slopes
 
 
 def _reach(misses: Floats) -> tuple[float, float]:
@@ -137,4 +161,4 @@ def _examples(
         )
         chosen = rng.permutation(np.flatnonzero(np.isfinite(changes).any(axis=1)))[:most]
         weights = np.minimum(scales**2 / np.mean(scales**2), 5)
-        yield inputs[chosen], (changes / scales[:, None])[chosen], weights[chosen]
+        yield inputs[chosen].astype(np.float32), changes[chosen] / scales[chosen, None], weights[chosen]

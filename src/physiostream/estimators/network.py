@@ -74,9 +74,6 @@ class Network(ModelPart):
     def outputs(self) -> int:
         return len(self.layers[-1].biases)
 
-    def standardise(self, rows: ArrayLike) -> Floats:
-        return np.divide(self._table(rows) - self.mean, self.scale, dtype=np.float64)
-
     def predict(self, rows: ArrayLike) -> Floats:
         """A row of outputs for each row of inputs. A NaN input gives NaN outputs."""
         return self.forward(self._table(rows))

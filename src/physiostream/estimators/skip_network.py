@@ -14,7 +14,7 @@ from physiostream.estimators.network import Layer, Network
 Slope = Callable[[Floats, Ints], Floats]
 """From the outputs for some examples, and those examples' numbers, to the loss's derivative by each output."""
 
-_BATCH = 256
+_BATCH, _PAGE = 256, 2048
 _RATE = 0.01
 _DIGITS = 5
 
@@ -48,8 +48,15 @@ class SkipNetwork(Network):
             raise ValueError(f"the network's layers must be {', '.join(f'{n} {kind}' for n, kind in wanted)}")
 
     def predict(self, rows: ArrayLike) -> Floats:
-        direct: Floats = self.standardise(rows) @ np.array(self.direct)
-        return super().predict(rows) + direct
+        direct, *layers = self.matrices()
+
+        def outputs(page: Floats) -> Floats:
+            signal = page = page.astype(np.float64)
+            for matrix in layers[:-1]:
+                signal = np.maximum(signal @ matrix[:-1] + matrix[-1], 0)
+            return np.asarray(signal @ layers[-1][:-1] + page @ direct[:-1] + (layers[-1][-1] + direct[-1]))
+
+        return np.concatenate([outputs(page) for page in _pages(np.reshape(rows, (-1, len(self.inputs))))])
 
     def matrices(self) -> list[Floats]:
         """The linear path, then each layer, for inputs as they come. Each one's last row is its biases."""
@@ -96,50 +103,62 @@ class SkipNetwork(Network):
 
         Each input is divided by its standard deviation, or by a larger `least_scale`, which holds its weights back.
         """
-        rng = np.random.default_rng(0)
-        varies = rows.std(axis=0) > 1e-6
-        mean, scale = rows.mean(axis=0), np.where(varies, np.maximum(rows.std(axis=0), least_scale), 1)
-        rows = (rows - mean) / scale * varies
+        rng, mean = np.random.default_rng(0), rows.mean(axis=0, dtype=np.float64)
+        spread = np.sqrt(sum(((page - mean) ** 2).sum(axis=0) for page in _pages(rows)) / len(rows))
+        varies = spread > 1e-6
+        scale = np.where(varies, np.maximum(spread, least_scale), 1)
         sizes = [len(names), *schedule.hidden, outputs]
         weights = [rng.normal(0, before**-0.5, (before, after)) for before, after in pairwise(sizes)]
-        weights[0] *= varies[:, None]
-        weights[-1] *= 0.1
-        biases, direct = [np.zeros(size) for size in sizes[1:]], np.zeros((len(names), outputs))
-        parts = [direct, *weights, *biases]
-        moments = [(np.zeros_like(part), np.zeros_like(part)) for part in parts]
-        for step in range(1, schedule.steps + 1):
-            batch = rng.integers(len(rows), size=_BATCH)
-            slopes = _backpropagate(direct, weights, biases, rows[batch], batch, slope, schedule)
-            rate = _RATE * min(step / 100, 1 - step / schedule.steps) * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
-            for part, gradient, (first, second) in zip(parts, slopes, moments, strict=True):
-                first += 0.1 * (gradient - first)
-                second += 0.01 * (gradient**2 - second)
-                part -= rate * first / (np.sqrt(second) + 1e-6)
+        weights[0], weights[-1] = weights[0][varies], 0.1 * weights[-1]
+        parts = [np.zeros((varies.sum(), outputs)), *weights, *(np.zeros(size) for size in sizes[1:])]
+        standard = np.empty((len(rows), varies.sum()))
+        for page, out in zip(_pages(rows), _pages(standard), strict=True):
+            out[:] = (page[:, varies] - mean[varies]) / scale[varies]
+        parts = _descend(parts, standard, slope, schedule, rng)
+        parts[:2] = [np.eye(len(names))[:, varies] @ part for part in parts[:2]]  # with zeros for the other inputs
+        direct, weights, biases = parts[0], parts[1 : len(sizes)], parts[len(sizes) :]
         for part in (*parts, mean, scale):
             part[:] = part.round(_DIGITS)
         plain = Network.of(names, mean, np.maximum(scale, 10**-_DIGITS), weights, biases, "relu")
         return cls(**dict(plain), direct=direct.tolist())
 
 
-def _backpropagate(
-    direct: Floats,
-    weights: list[Floats],
-    biases: list[Floats],
-    rows: Floats,
-    batch: Ints,
-    slope: Slope,
-    schedule: Schedule,
+def _pages(rows: Floats) -> list[Floats]:
+    """Arithmetic on a whole large table would spend its time on fetching memory."""
+    return np.array_split(rows, len(rows) // _PAGE + 1)
+
+
+def _descend(
+    start: list[Floats], rows: Floats, slope: Slope, schedule: Schedule, rng: np.random.Generator
 ) -> list[Floats]:
-    """The penalised loss's gradient by `direct`, then by each of `weights` and of `biases`."""
+    """From the linear path, each layer's weights, and each layer's biases, to better ones."""
+    layers, sizes = len(start) // 2, [part.size for part in start]
+    numbers = np.concatenate(start, axis=None)  # one array, so that a step of Adam is a few calls
+    parts = [
+        flat.reshape(part.shape) for flat, part in zip(np.split(numbers, np.cumsum(sizes)[:-1]), start, strict=True)
+    ]
+    decays = np.repeat([schedule.direct_decay, *[schedule.decay] * layers, *[0] * layers], sizes)
+    first, second = np.zeros_like(numbers), np.zeros_like(numbers)
+    for step, batch in enumerate(rng.integers(len(rows), size=(schedule.steps, _BATCH)), 1):
+        slopes = _backpropagate(parts[0], parts[1 : layers + 1], parts[layers + 1 :], rows.take(batch, 0), batch, slope)
+        gradient = np.concatenate(slopes, axis=None) + decays * numbers
+        rate = _RATE * min(step / 100, 1 - step / schedule.steps) * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
+        first += 0.1 * (gradient - first)
+        second += 0.01 * (gradient**2 - second)
+        numbers -= rate * first / (np.sqrt(second) + 1e-6)
+    return parts
+
+
+def _backpropagate(
+    direct: Floats, weights: list[Floats], biases: list[Floats], rows: Floats, batch: Ints, slope: Slope
+) -> list[Floats]:
+    """The loss's gradient by `direct`, then by each of `weights` and of `biases`."""
     signals = [rows]
     for matrix, bias in zip(weights[:-1], biases[:-1], strict=True):
         signals.append(np.maximum(signals[-1] @ matrix + bias, 0))
-    error = slope(rows @ direct + signals[-1] @ weights[-1] + biases[-1], batch) / len(batch)
-    by_direct = rows.T @ error + schedule.direct_decay * direct
-    by_weights: list[Floats] = []
-    by_biases: list[Floats] = []
-    for matrix, signal in zip(reversed(weights), reversed(signals), strict=True):
-        by_weights.insert(0, signal.T @ error + schedule.decay * matrix)
-        by_biases.insert(0, error.sum(axis=0))
-        error = error @ matrix.T * (signal > 0)
-    return [by_direct, *by_weights, *by_biases]
+    errors = [slope(rows @ direct + signals[-1] @ weights[-1] + biases[-1], batch) / len(batch)]
+    for matrix, signal in zip(weights[:0:-1], signals[:0:-1], strict=True):
+        errors.insert(0, errors[0] @ matrix.T * (signal > 0))
+    by_weights = [signal.T @ error for signal, error in zip(signals, errors, strict=True)]
+    ones = np.ones(len(rows))  # a product with these is quicker than `sum`
+    return [rows.T @ errors[-1], *by_weights, *(ones @ error for error in errors)]

@@ -10,7 +10,7 @@ from physiostream.adapters.training.people import FEWEST_PEOPLE, Cohort, folds, 
 from physiostream.estimators.kernel import Floats
 from physiostream.estimators.models import Model
 from physiostream.estimators.narx import HORIZONS, ForecastModel, Narx, NarxModel, Series
-from physiostream.estimators.narx_fit import Recipe, answers, assay_recipe, fit_narx, sensor_recipe
+from physiostream.estimators.narx_fit import Recipe, answers, assay_recipe, fit_each, fit_narx, sensor_recipe
 from physiostream.estimators.narx_invented import MealEffect
 from physiostream.estimators.narx_steps import OWN
 from physiostream.monitor.events import Record
@@ -74,12 +74,12 @@ def series_of(cohort: Cohort, signal: str) -> dict[str, Series]:
 
 def rivals(people: Sequence[Series], recipe: Recipe) -> dict[str, NarxModel]:
     """The network; the same without its hidden layer; and least squares on each person's own lags alone."""
-    network = fit_narx(people, recipe)
     flat = recipe.schedule._replace(decay=100, steps=min(recipe.schedule.steps, 3000))
+    network, linear = fit_each(people, recipe, [recipe.schedule, flat])
     alone = recipe.adaptation.model_copy(update={"trust": 0, "conviction": 1e12})
     return {
         "network": network,
-        "linear": fit_narx(people, recipe._replace(schedule=flat)),
+        "linear": linear,
         "own_lags": network.model_copy(update={"adaptation": alone}),
     }
 
