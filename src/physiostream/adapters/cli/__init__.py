@@ -37,3 +37,5 @@ def main() -> None:
     except (UserError, SettingsError, OSError) as error:
         print(f"physiostream: {error}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()  # or Python would spend up to a third of a second on collecting the libraries before it exits
