@@ -10,6 +10,7 @@ from support import START
 
 from physiostream.adapters.analysis import Plan, Schedule, analyze_person, analyze_samples
 from physiostream.adapters.errors import UserError
+from physiostream.estimators.pulsatile import offline
 from physiostream.monitor.samples import parse_sample
 from physiostream.simulators.leptin import Person, Sensor, simulate
 
@@ -28,6 +29,15 @@ def person(seed, **options):
 
 def cohort(number, **traits):
     return [sample for seed in range(18 * number, 18 * number + 18) for sample in person(seed, **traits)]
+
+
+def test_leaping_ahead_ends_where_plain_em_does_in_fewer_updates(monkeypatch):
+    samples = person(0, days=4)
+    quick = analyze_person(samples, PLAN).tables
+    monkeypatch.setattr(offline, "_LEAPS", 0)
+    plain = analyze_person(samples, PLAN).tables
+    assert quick["states"]["state"].to_numpy() == pytest.approx(plain["states"]["state"].to_numpy(), abs=2e-4)
+    assert quick["fits"]["em_updates"].sum() < plain["fits"]["em_updates"].sum() / 2
 
 
 def test_sleep_is_above_wake_only_in_the_visit_with_a_rhythm():

@@ -177,6 +177,7 @@ async def test_absent_sessions_and_clients_retained_messages_are_bounded(setting
 
 async def test_overlapping_filters_give_one_copy_until_both_are_dropped(settings, engine):
     async with wire(settings) as client:
+        engine.transport.publish("physio/out/p01/hsi", b"")  # to nobody, which the broker must not remember
         filters = {"physio/#": 0, "physio/out/+/hsi": 2, "physio/#/hsi": 1, "physio/o+": 1}
         assert [await client.subscribe(*each) for each in filters.items()] == [0, 1, 0x80, 0x80]
         for topic_filter, qos in [("physio/out/+/hsi", 1), ("physio/#", 0)]:

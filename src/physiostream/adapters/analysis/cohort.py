@@ -8,7 +8,6 @@ from itertools import combinations
 from pathlib import Path
 
 import pandas as pd
-from scipy.stats import wilcoxon
 
 from physiostream.adapters.analysis.person import Person, Plan, analyze_person
 from physiostream.adapters.analysis.windows import DAY_WINDOWS, MEAL_WINDOWS
@@ -111,5 +110,12 @@ def _tests(windows: pd.DataFrame) -> Iterator[tuple[object, ...]]:
         pairs += [(name, a, b, (a, name), (b, name)) for name in names for a, b in combinations(visits, 2)]
         for within, first, second, before, after in pairs:
             if before in means and after in means and len(changes := (means[after] - means[before]).dropna()):
-                p_value = wilcoxon(changes).pvalue if changes.any() else 1.0
-                yield estimator, period, within, first, second, len(changes), changes.median(), p_value
+                yield estimator, period, within, first, second, len(changes), changes.median(), _p_value(changes)
+
+
+def _p_value(changes: "pd.Series[float]") -> float:
+    if len(changes) == 1 or not changes.any():
+        return 1.0
+    from scipy.stats import wilcoxon  # slow to import, and one person needs none
+
+    return float(wilcoxon(changes).pvalue)

@@ -11,6 +11,7 @@ from physiostream.estimators.pulsatile.live import Hormone, PulsatileEstimator
 
 ESTIMATORS = ("both", "pulses_only", "level_only")
 MOST_UPDATES = 5000
+_STRIDE, _LEAPS, _LONGEST_LEAP = 4, 30, 30
 _DAY = 1440
 _SPIKE = np.log(1.6)
 _LEVEL_WEIGHT = 0.25  # plasma remembers a pulse for several bins; at full weight the state just copies the level
@@ -98,10 +99,33 @@ def smooth(hormone: Hormone, found: Deconvolution, estimator: str) -> Smoothed:
     if len(found.sizes):
         fit["size_offset"] = np.log(found.sizes).mean()
         fit["pulse_offset"] = logit(len(found.sizes) / (found.bins[:, drive.TRIALS].sum() + 1))
-    traces, updates = drive.converge(fit, model, bins, 0.0, MOST_UPDATES)
+    traces, updates = _converge(fit, model, bins)
     state, variance = traces[:, drive.BY_PULSES, drive.SMOOTHED], traces[:, drive.BY_PULSES, drive.SMOOTHED_VARIANCE]
     deviation = np.sqrt(variance)
     return Smoothed(state, deviation, ndtr((state - _daily_median(found.minutes, state)) / deviation), fit, updates)
+
+
+def _converge(fit: State, model: State, bins: Floats) -> tuple[Floats, int]:
+    """EM creeps along a ridge, so leap ahead on the curve through each two strides, as SQUAREM does.
+
+    Only plain EM ever says that it has settled.
+    """
+    values, updates = fit.view(np.float64), 0
+    for _ in range(_LEAPS):
+        path = [values.copy()]
+        for _ in range(2):
+            traces, made = drive.converge(fit, model, bins, 0.0, _STRIDE)
+            updates += made
+            if made < _STRIDE:
+                return traces, updates
+            path.append(values.copy())
+        pace, bend = path[1] - path[0], path[2] - 2 * path[1] + path[0]
+        length = np.clip(np.linalg.norm(pace) / (np.linalg.norm(bend) + 1e-300), 1, _LONGEST_LEAP)
+        leap = path[0] + 2 * length * pace + length**2 * bend
+        if (abs(leap - values) <= abs(values) / 2).all():  # so no variance or gain changes its sign
+            values[:] = leap
+    traces, made = drive.converge(fit, model, bins, 0.0, MOST_UPDATES - updates)
+    return traces, updates + made
 
 
 def _daily_median(minutes: Floats, state: Floats) -> Floats:
