@@ -41,6 +41,6 @@ def _write_table(table: pd.DataFrame, path: Path) -> None:
         table[name] = [f"'{text}" if text.startswith(FORMULA_STARTS) else text for text in table[name]]
     if "time" in table:
         table["time"] = table["time"].dt.tz_localize(None).to_numpy().astype("datetime64[s]").astype(str) + "Z"
-    for name in table.select_dtypes(float):  # `float_format` takes three times as long
+    for name in table.select_dtypes(float).columns:  # `float_format` takes three times as long
         table[name] = np.array(["" if cell != cell else f"{cell:.6g}" for cell in table[name].tolist()], object)
     table.to_csv(path, index=False, lineterminator="\n")
