@@ -13,6 +13,7 @@ from physiostream.adapters.cluster.partitions import divide, partition_of
 from physiostream.adapters.cluster.processor import PartitionProcessor
 from physiostream.adapters.config import Config
 from physiostream.adapters.errors import UserError
+from physiostream.adapters.live.failures import Failures
 from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.store.exports import COLUMNS, exported
 from physiostream.adapters.store.outbox import Outbox
@@ -21,6 +22,7 @@ from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.store.schema import SNAPSHOT, StoreError
 from physiostream.adapters.store.sqlite import own_store
 from physiostream.adapters.store.store import Store
+from physiostream.adapters.transport import Incoming
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.silence import COHORT
 
@@ -239,3 +241,14 @@ def test_a_missing_extra_is_named(library, extra, arguments, url):
     done = subprocess.run(line, capture_output=True, text=True, check=False)
     assert done.returncode == 2
     assert f"physiostream[{extra}]" in done.stderr
+
+
+def test_a_partition_keeps_a_failed_message_for_its_next_owner(whole, take):
+    payload = b'{"signal": "glucose", "time": "2026-01-01T09:00:00Z", "value": 100, "unit": "mg/dL"}'
+    first = PartitionProcessor(Config(), lease := take(partition_of("p01", 8)))
+    first.transact(lambda now: Failures(first).keep(Incoming("physio/in/p01", payload), now))
+    lease.close()
+    second = PartitionProcessor(Config(), wait_until(lambda: take(lease.partition, "second")))
+    [kept] = (failures := Failures(second)).waiting()
+    second.transact(lambda now: failures.retry(*kept, now))
+    assert [one.value for one in Reader(whole).samples("p01", "glucose")] == [100] and not failures.waiting()
