@@ -80,7 +80,7 @@ def rig(kind: str) -> Iterator[Rig]:
             yield Rig(engine.port, engine.process, engine.data, http)
 
 
-def _feed(engine: Rig, track: str, subjects: int, count: int, each: int, seed: int, name: str) -> list[bytes]:
+def warmed_feed(engine: Rig, track: str, subjects: int, count: int, each: int, seed: int, name: str) -> list[bytes]:
     """Warm some new subjects up, and give the rest of their feed."""
     cohort = {name + who: records for who, records in people(track, subjects, WARM_UP + count, seed).items()}
     engine.send(publishes(messages({who: records[:WARM_UP] for who, records in cohort.items()}, WARM_UP)))
@@ -95,7 +95,7 @@ def beside_handwritten(seed: int) -> None:
                 statistics.median(
                     SUBJECTS
                     * count
-                    / engine.drain(_feed(engine, "glucose", SUBJECTS, count, each, seed, f"r{each}-{n}"))
+                    / engine.drain(warmed_feed(engine, "glucose", SUBJECTS, count, each, seed, f"r{each}-{n}"))
                     for n in range(3)
                 )
                 for count, each in ((100, 1), (500, 100))
@@ -111,7 +111,7 @@ def beside_handwritten(seed: int) -> None:
 
 def _latencies_ms(engine: Rig, seed: int, name: str) -> list[float]:
     """From publish to reading, at 500 samples a second."""
-    packets = _feed(engine, "glucose", SUBJECTS, 10, 1, seed, name)
+    packets = warmed_feed(engine, "glucose", SUBJECTS, 10, 1, seed, name)
     listener = Wire(engine.port)
     heard, sent = listener.listen("physio/out/+/glucose_forecast"), []
     time.sleep(1)
@@ -134,7 +134,7 @@ def every_track(seed: int) -> None:
             for track in TRACKS:
                 for count, each in ((100, 1), (300, 100)):
                     rates[track].append(
-                        SUBJECTS * count / run(_feed(engine, track, SUBJECTS, count, each, seed, f"b{each}"))
+                        SUBJECTS * count / run(warmed_feed(engine, track, SUBJECTS, count, each, seed, f"b{each}"))
                     )
             for track in TRACKS if kind == "embedded" else ():
                 rates[track] += [_posted(engine, track, count, each, seed) for count, each in ((10, 1), (2000, 1000))]

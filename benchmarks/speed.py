@@ -6,15 +6,15 @@ import multiprocessing
 import resource
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import live_speed
-from workloads import TRACKS, encode, in_batches, messages, people, print_table, seconds, write_file
+from growth import growth
+from workloads import TRACKS, encode, messages, people, print_table, seconds, stored_engine, take, write_file
 
 from physiostream.adapters.clock import now
 from physiostream.adapters.config import Config
@@ -22,7 +22,6 @@ from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.live.runner import settle_memory
 from physiostream.adapters.store.sqlite import FILE_NAME, own_store
 from physiostream.adapters.store.store import Store
-from physiostream.adapters.transport import Incoming
 from physiostream.monitor.engine import Engine
 from physiostream.monitor.samples import parse_sample
 from physiostream.monitor.times import DAY
@@ -33,22 +32,6 @@ from support import COMMAND  # isort: skip
 def command(*arguments: object, program: list[str] = COMMAND) -> float:
     line = [*program, *map(str, arguments)]
     return seconds(partial(subprocess.run, line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True))
-
-
-@contextmanager
-def stored_engine() -> Iterator[tuple[Processor, Path]]:
-    with TemporaryDirectory() as folder, own_store(data := Path(folder, "data")) as database:
-        (processor := Processor(Config(), Store(database), "wall")).engine.warm_up()
-        yield processor, data
-
-
-def take(processor: Processor, feed: Iterator[tuple[str, bytes]], at_once: int = 1000) -> float:
-    """Seconds to decode, estimate and commit."""
-    total = 0.0
-    for some in in_batches(feed, at_once):
-        incoming = [Incoming(f"physio/in/{subject}", payload) for subject, payload in some]
-        total += seconds(partial(processor.transact, partial(processor.intake.take, incoming)))
-    return total
 
 
 def files(seed: int) -> None:
@@ -98,24 +81,6 @@ def files(seed: int) -> None:
             ),
         ]
         print_table("Whole commands", ["Command", "Seconds"], rows)
-
-
-def _cost_us(subjects: int, history: int, each: int, seed: int) -> float:
-    """Of one more sample, for subjects who have `history` stored."""
-    more = each * max(1, 100_000 // (subjects * each))
-    cohort = people("glucose", subjects, history + more, seed)
-    with stored_engine() as (processor, _):
-        take(processor, messages({who: own[:history] for who, own in cohort.items()}, min(history, 1000)), 50)
-        return 1e6 * take(processor, messages(cohort, each, history)) / (subjects * more)
-
-
-def growth(seed: int) -> None:
-    shapes = [(100, 100), (1000, 100), (10_000, 100), (1000, 1000), (1000, 10_000)]
-    rows = (
-        [f"{subjects:,}", f"{history:,}", *(_cost_us(subjects, history, each, seed) for each in (1, 100))]
-        for subjects, history in shapes
-    )
-    print_table("µs a glucose sample, stored", ["Subjects", "Samples of history", "1 a message", "100"], rows)
 
 
 def _crowd(track: str, seed: int) -> list[object]:

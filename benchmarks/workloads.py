@@ -4,14 +4,21 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator
-from functools import cache
+from contextlib import contextmanager
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from physiostream.adapters.config import Config
+from physiostream.adapters.live.processor import Processor
+from physiostream.adapters.store.sqlite import own_store
+from physiostream.adapters.store.store import Store
+from physiostream.adapters.transport import Incoming
 from physiostream.monitor.events import Record
 from physiostream.monitor.times import DAY, stamp
 from physiostream.simulators.cohort import KINDS
@@ -67,6 +74,22 @@ def write_file(path: Path, cohort: dict[str, list[Record]]) -> Path:
                 encode({"subject": who, **record}) + b"\n" for who, record in zip(cohort, records, strict=True)
             )
     return path
+
+
+@contextmanager
+def stored_engine() -> Iterator[tuple[Processor, Path]]:
+    with TemporaryDirectory() as folder, own_store(data := Path(folder, "data")) as database:
+        (processor := Processor(Config(), Store(database), "wall")).engine.warm_up()
+        yield processor, data
+
+
+def take(processor: Processor, feed: Iterator[tuple[str, bytes]], at_once: int = 1000) -> float:
+    """Seconds to decode, estimate and commit."""
+    total = 0.0
+    for some in in_batches(feed, at_once):
+        incoming = [Incoming(f"physio/in/{subject}", payload) for subject, payload in some]
+        total += seconds(partial(processor.transact, partial(processor.intake.take, incoming)))
+    return total
 
 
 def in_batches(items: Iterator[Any], size: int) -> Iterator[list[Any]]:

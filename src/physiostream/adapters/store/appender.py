@@ -1,4 +1,4 @@
-"""Add blocks to series. They wait in memory, so that a batch is a few statements and a short lock.
+"""Add blocks to series.
 
 A row for each small block would make a commit write a page of the index for each subject, and would more than double
 the file. So small blocks are added to their series' tail, in a table that stays small. A full tail becomes a chunk.
@@ -81,14 +81,12 @@ class Appender:
         del self._series[key]
 
     def flush(self) -> None:
-        if self._blocks:
-            self._database.write_many(self._grow_tail, self._blocks)
-            self._blocks.clear()
+        self._database.write_many(self._grow_tail, self._blocks)
+        self._blocks.clear()
         while self._full:
             self._seal([self._full.popitem()[1] for _ in range(min(len(self._full), _SEALED_AT_ONCE))])
-        if self._chunks:
-            self._database.write_many(_PUT_CHUNK, self._chunks)
-            self._chunks.clear()
+        self._database.write_many(_PUT_CHUNK, self._chunks)
+        self._chunks.clear()
 
     def forget(self) -> None:
         """Drop what waits, and all that is known of the tables."""

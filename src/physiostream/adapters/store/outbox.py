@@ -24,8 +24,11 @@ class Outbox:
         self._database = database
 
     def add(self, channel: str, subject: str, topic: str, body: bytes, due: int = 0) -> None:
+        self.add_all([(channel, subject, topic, body, due)])
+
+    def add_all(self, letters: Sequence[tuple[str, str, str, bytes, int]]) -> None:
         sql = "INSERT INTO outbox (channel, subject, topic, body, due) VALUES (?, ?, ?, ?, ?)"
-        self._database.write(sql, channel, subject, topic, body, due)
+        self._database.write_many(sql, letters)
 
     def due(self, channel: str, now: int, count: int, after: int = 0) -> list[Letter]:
         """The oldest letters whose time has come."""
@@ -37,8 +40,7 @@ class Outbox:
         return [Letter(*row) for row in rows]
 
     def delivered(self, numbers: Sequence[int]) -> None:
-        if numbers:
-            self._database.write_many("DELETE FROM outbox WHERE number = ?", [(number,) for number in numbers])
+        self._database.write_many("DELETE FROM outbox WHERE number = ?", [(number,) for number in numbers])
 
     def depths(self) -> dict[str, int]:
         return dict(self._database.read("SELECT channel, count(*) FROM outbox GROUP BY channel"))

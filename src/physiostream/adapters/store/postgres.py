@@ -60,6 +60,8 @@ class Postgres:
         return self.read(sql, *parameters)
 
     def write_many(self, sql: str, rows: Sequence[Row]) -> None:
+        if not rows:
+            return
         self._begin()
         with self._guarded():
             self._cursor.executemany(_numbered(sql), rows)

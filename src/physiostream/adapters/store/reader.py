@@ -4,12 +4,14 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from physiostream.adapters.store.alert_table import StoredAlert, decode_alert, stored_alerts
+import msgspec
+
+from physiostream.adapters.store.alert_table import StoredAlert, stored_alerts
 from physiostream.adapters.store.chunks import LAST_TIME, Chunk, Kind, last_chunk, scan, unpack_samples
 from physiostream.adapters.store.packing import unpack_rows
 from physiostream.adapters.store.schema import Database
 from physiostream.estimators.kernel import Floats
-from physiostream.monitor.events import Alert, Record
+from physiostream.monitor.events import Record
 from physiostream.monitor.log import Provenance
 from physiostream.monitor.readings import SAMPLE_TIME, ReadingKind, Readings
 from physiostream.monitor.samples import Sample
@@ -114,16 +116,11 @@ class Reader:
         self._flush()
         return stored_alerts(self.database, subject, after, before, newest=newest)
 
-    def notified_alerts(self, subject: str, rule: str, since: int) -> list[Alert]:
-        sql = "SELECT body FROM alerts WHERE subject = ? AND rule = ? AND time >= ? AND notified = 1 ORDER BY number"
-        self._flush()
-        return [decode_alert(body) for (body,) in self.database.read(sql, subject, rule, since)]
-
-    def recent_alerts(self, subject: str, count: int) -> list[Alert]:
-        """The last changes that people were told of, oldest first."""
+    def recent_alerts(self, subject: str, count: int) -> list[msgspec.Raw]:
+        """The last changes that people were told of, oldest first, as the JSON that was sent."""
         sql = "SELECT body FROM alerts WHERE subject = ? AND notified = 1 ORDER BY number DESC LIMIT ?"
         self._flush()
-        return [decode_alert(body) for (body,) in reversed(self.database.read(sql, subject, count))]
+        return [msgspec.Raw(body) for (body,) in reversed(self.database.read(sql, subject, count))]
 
     def checkpoint(self, subject: str, track: str, before: int) -> bytes | None:
         sql = "SELECT data FROM checkpoints WHERE subject = ? AND track = ? AND time < ? ORDER BY time DESC LIMIT 1"
@@ -134,6 +131,7 @@ class Reader:
         return next((data for (data,) in self.database.read(sql, subject, kind, key)), None)
 
     def notes(self, kind: str) -> Iterable[tuple[str, str, bytes]]:
+        self._flush()
         return self.database.read("SELECT subject, key, data FROM notes WHERE kind = ?", kind)
 
     def _flush(self) -> None:

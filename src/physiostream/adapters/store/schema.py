@@ -78,7 +78,8 @@ MIGRATIONS = (
         SELECT series, time, serial, maker, blocks, data, compressed, 0 AS is_tail FROM chunks
         UNION ALL SELECT series, time, serial, maker, blocks, data, 0, 1 FROM tails;
     CREATE TABLE wordings (id {key}, text {blob} NOT NULL);
-    ALTER TABLE alerts ADD COLUMN wording BIGINT
+    ALTER TABLE alerts ADD COLUMN wording BIGINT;
+    CREATE INDEX alerts_told ON alerts (subject, number) WHERE notified = 1
     """,
 )
 PER_SUBJECT = ("series", "checkpoints", "alerts", "notes", "outbox")

@@ -54,6 +54,8 @@ class Sqlite:
         return self.read(sql, *parameters)
 
     def write_many(self, sql: str, rows: Sequence[Row]) -> None:
+        if not rows:
+            return
         self._begin()
         try:
             self._connection.executemany(sql, rows)

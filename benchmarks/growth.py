@@ -1,0 +1,58 @@
+"""What a glucose sample costs as the cohort and the history grow."""
+
+from collections.abc import Iterator
+from functools import partial
+from statistics import median
+
+from live_speed import rig, warmed_feed
+from workloads import in_batches, messages, people, print_table, seconds, stored_engine, take
+
+from physiostream.adapters.clock import now
+from physiostream.monitor.replay import replay
+from physiostream.monitor.samples import parse_sample
+
+COHORTS, HISTORIES = (100, 1000, 10_000, 100_000), (100, 1000, 10_000)
+TIMED, ROUNDS = 100_000, 3
+"""Samples in a round, at the least."""
+
+
+def _stored_us(subjects: int, history: int, each: int, seed: int) -> float:
+    """To decode, estimate and commit, with 100 messages a commit. So no subject is in a commit twice."""
+    steps = each * max(1, TIMED // (subjects * each))
+    cohort = people("glucose", subjects, history + ROUNDS * steps, seed)
+    with stored_engine() as (processor, _):
+        take(processor, messages({who: own[:history] for who, own in cohort.items()}, min(history, 250)), 200)
+        rounds = in_batches(messages(cohort, each, history), subjects * steps // each)
+        return 1e6 * median(take(processor, iter(feed), 100) for feed in rounds) / (subjects * steps)
+
+
+def _backlog_us(subjects: int, seed: int) -> float:
+    steps = max(2, 2 * TIMED // subjects)
+    with rig("Mosquitto") as engine:
+        return 1e6 * engine.drain(warmed_feed(engine, "glucose", subjects, steps, 1, seed, "b")) / (subjects * steps)
+
+
+def _replay_us(subjects: int, seed: int) -> float:
+    """With every event made, and without reading or printing."""
+    steps = max(30, 10 * TIMED // subjects)
+    cohort = people("glucose", subjects, steps, seed)
+    samples = [parse_sample(own[step], who) for step in range(steps) for who, own in cohort.items()]
+    pages: Iterator[object] = (page for outcome in replay(samples, now()) for page in outcome.pages())
+    return 1e6 * seconds(partial(sum, (1 for _ in pages))) / len(samples)
+
+
+def growth(seed: int) -> None:
+    _replay_us(1, seed)  # loads the kernels
+    rows = (
+        [
+            f"{subjects:,}",
+            *(_stored_us(subjects, 20, each, seed) for each in (1, 10)),
+            _replay_us(subjects, seed),
+            _backlog_us(subjects, seed),
+        ]
+        for subjects in COHORTS
+    )
+    header = ["Subjects", "1 a message", "10 a message", "`replay`", "A backlog on Mosquitto, 1 a message"]
+    print_table("µs a sample, by subjects", header, rows)
+    rows = ([f"{size:,}", *(_stored_us(1000, size, each, seed) for each in (1, 100))] for size in HISTORIES)
+    print_table("µs a sample, for 1,000 subjects", ["Samples of history", "1 a message", "100"], rows)
