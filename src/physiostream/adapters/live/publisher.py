@@ -1,11 +1,12 @@
 """Publish what has been committed. Memory stays bounded however slow the broker is."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
 import msgspec
+import numpy as np
 
 from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.store.outbox import MQTT
@@ -19,7 +20,7 @@ RECENT_ALERTS = 50
 REJECTS_A_SUBJECT = 100
 """For each commit. One more reject then counts the rest."""
 NO_SUBJECT = "_unknown"
-_LETTERS_AT_ONCE, _REFRESHED_AT_ONCE = 200, 50
+_LETTERS_AT_ONCE, _READINGS_AT_ONCE, _REFRESHED_AT_ONCE = 200, 1000, 50
 _TOPICS = {Reject: "rejects", Receipt: "receipts", Revised: "revisions", Notice: "notices"}
 _encode = msgspec.json.Encoder().encode
 
@@ -80,7 +81,7 @@ class Publisher:
 
     def flush(self) -> None:
         """Alerts go first."""
-        transport, store = self._transport, self._processor.store
+        transport = self._transport
         while self._has_letters and transport.can_publish:
             letters = self._processor.outbox.due(MQTT, END, _LETTERS_AT_ONCE, self._last_letter)
             self._has_letters = len(letters) == _LETTERS_AT_ONCE
@@ -89,21 +90,26 @@ class Publisher:
                 on_sent = partial(self.delivered.append, letter.number)
                 topic = letter.topic if letter.body else f"{self._prefix}/{letter.topic}"
                 transport.publish(topic, letter.body, retain=not letter.body, on_sent=on_sent)
-        sent = 0
-        for (subject, name), readings in self._readings.items():
-            if not transport.can_publish:
-                break
-            newest = readings or store.latest(subject, name)
-            payload = _encode(newest.kind.structs(subject, newest.rows[-1:])[0]) if newest else b""
-            transport.publish(f"{self._prefix}/out/{subject}/{name}", payload, retain=True)
-            sent += 1
-        for key in list(islice(self._readings, sent)):
-            del self._readings[key]
+        while self._readings and transport.can_publish:
+            self._publish_readings(list(islice(self._readings, _READINGS_AT_ONCE)))
         while self._recent and transport.can_publish:
             self._publish_recent(self._recent.pop())
 
     def _send(self, event: Reject | Receipt | Revised | Notice) -> None:
         self._transport.publish(f"{self._prefix}/{_TOPICS[type(event)]}/{event.subject or NO_SUBJECT}", _encode(event))
+
+    def _publish_readings(self, keys: list[tuple[str, str]]) -> None:
+        """A kind at a time, since one event alone costs several times as much to make."""
+        payloads, kinds = dict.fromkeys(keys, b""), defaultdict(list)
+        for key in keys:
+            if newest := self._readings[key] or self._processor.store.latest(*key):
+                kinds[newest.kind].append(newest)
+        for kind, own in kinds.items():
+            for event in kind.structs([one.subject for one in own], np.concatenate([one.rows[-1:] for one in own])):
+                payloads[event.subject, kind.name] = _encode(event)
+        for (subject, name), payload in payloads.items():
+            self._transport.publish(f"{self._prefix}/out/{subject}/{name}", payload, retain=True)
+            del self._readings[subject, name]
 
     def _publish_recent(self, subject: str) -> None:
         """What a subscriber that was away needs: what is firing now, and the last changes."""

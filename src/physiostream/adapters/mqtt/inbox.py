@@ -9,9 +9,10 @@ from physiostream.adapters.transport import Incoming
 
 log = logging.getLogger(__name__)
 
-BATCH_MESSAGES = 2000
+BATCH_MESSAGES = 20_000
 BATCH_BYTES = 4 * 2**20
-"""A batch ends at either limit, so that one commit cannot hold up the loop for long."""
+"""A batch ends at either limit, so that one commit holds up the loop for under a second. Only a backlog reaches them,
+and it drains several times as fast when each subject has a few messages in a batch."""
 
 HELD_MESSAGES = 20_000
 HELD_BYTES = 32 * 2**20
