@@ -46,13 +46,13 @@ def growth(seed: int) -> None:
     rows = (
         [
             f"{subjects:,}",
-            *(_stored_us(subjects, 20, each, seed) for each in (1, 10)),
+            _stored_us(subjects, 5, 1, seed),
             _replay_us(subjects, seed),
             _backlog_us(subjects, seed),
         ]
         for subjects in COHORTS
     )
-    header = ["Subjects", "1 a message", "10 a message", "`replay`", "A backlog on Mosquitto, 1 a message"]
-    print_table("µs a sample, by subjects", header, rows)
+    header = ["Subjects", "Steady", "`replay`", "A backlog on Mosquitto"]
+    print_table("µs a sample, at one a message", header, rows)
     rows = ([f"{size:,}", *(_stored_us(1000, size, each, seed) for each in (1, 100))] for size in HISTORIES)
     print_table("µs a sample, for 1,000 subjects", ["Samples of history", "1 a message", "100"], rows)

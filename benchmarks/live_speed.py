@@ -62,7 +62,7 @@ class Rig:
 
 
 @contextmanager
-def rig(kind: str) -> Iterator[Rig]:
+def rig(kind: str, clock: str = "wall") -> Iterator[Rig]:
     """`kind` is "Mosquitto", "embedded" or "handwritten"."""
     with ExitStack() as stack:
         folder, http = Path(stack.enter_context(TemporaryDirectory())), f"127.0.0.1:{free_port()}"
@@ -76,7 +76,7 @@ def rig(kind: str) -> Iterator[Rig]:
             wait_until(lambda: status)
             yield Rig(broker.port, process, folder, http)
         else:
-            engine = stack.enter_context(EngineProcess(folder, broker, http=http))
+            engine = stack.enter_context(EngineProcess(folder, broker, clock=clock, http=http))
             yield Rig(engine.port, engine.process, engine.data, http)
 
 
@@ -138,7 +138,10 @@ def every_track(seed: int) -> None:
                     )
             for track in TRACKS if kind == "embedded" else ():
                 rates[track] += [_posted(engine, track, count, each, seed) for count, each in ((10, 1), (2000, 1000))]
-    header = ["Track", "Mosquitto, 1", "100", "Embedded, 1", "100", "HTTP, 1", "1,000"]
+    with rig("Mosquitto", "samples") as engine:
+        for track in TRACKS:
+            rates[track].append(SUBJECTS * 100 / engine.drain(warmed_feed(engine, track, SUBJECTS, 100, 1, seed, "a")))
+    header = ["Track", "Mosquitto, 1", "100", "Embedded, 1", "100", "HTTP, 1", "1,000", "Every alert sent, 1"]
     print_table("Samples a second, by samples a message", header, list(rates.values()))
 
 
@@ -158,10 +161,10 @@ def overload(seed: int) -> None:
     rows = []
     for kind in ("Mosquitto", "embedded"):
         with rig(kind) as engine:
-            process, cohort = psutil.Process(engine.process.pid), people("glucose", 1000, 600, seed)
+            process, cohort = psutil.Process(engine.process.pid), people("glucose", 10_000, 90, seed)
             packets = publishes(messages(cohort, 1))
             thirds, memory, started = (
-                [packets[start : start + 200_000] for start in (0, 200_000, 400_000)],
+                [packets[start : start + 300_000] for start in (0, 300_000, 600_000)],
                 [],
                 time.perf_counter(),
             )
@@ -175,7 +178,7 @@ def overload(seed: int) -> None:
                 stored = sum(1 for who in cohort for _ in Reader(database).samples(who, "glucose"))
             rows.append([kind, offered, taken, *memory, process.memory_info().rss / 1e6, len(packets) - stored])
     header = ["Broker", "Sent/s", "Taken/s", "MB after a third", "two thirds", "all sent", "all done", "Lost"]
-    print_table("Overload: 600,000 messages of 1,000 subjects", header, rows)
+    print_table("Overload: 900,000 messages of 10,000 subjects", header, rows)
 
 
 def restart_seconds(data: Path) -> float:

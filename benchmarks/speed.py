@@ -16,13 +16,14 @@ import live_speed
 from growth import growth
 from workloads import TRACKS, encode, messages, people, print_table, seconds, stored_engine, take, write_file
 
+from physiostream.adapters.cli import GC_THRESHOLDS
 from physiostream.adapters.clock import now
 from physiostream.adapters.config import Config
 from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.live.runner import settle_memory
 from physiostream.adapters.store.sqlite import FILE_NAME, own_store
 from physiostream.adapters.store.store import Store
-from physiostream.monitor.engine import Engine
+from physiostream.monitor.engine import Clock, Engine
 from physiostream.monitor.samples import parse_sample
 from physiostream.monitor.times import DAY
 
@@ -92,16 +93,22 @@ def _crowd(track: str, seed: int) -> list[object]:
 
 
 def size(seed: int) -> None:
-    def on_disk(track: str, each: int) -> float:
-        with stored_engine() as (processor, data):
+    def on_disk(track: str, each: int, clock: Clock = "wall") -> float:
+        with stored_engine(clock) as (processor, data):
             take(processor, messages(people(track, 20, 3000, seed), each), 20)
             processor.store.database.scrub()
             return (data / FILE_NAME).stat().st_size / 60_000
 
+    def imported(track: str) -> float:
+        with TemporaryDirectory() as folder:
+            command("import", write_file(Path(folder, "feed.jsonl"), people(track, 20, 3000, seed)), "--data", folder)
+            return Path(folder, FILE_NAME).stat().st_size / 60_000
+
     state = {track.name: track.start().nbytes for track in Engine().tracks}
     print_table("Bytes of state for each subject", list(state), [[f"{size:,}" for size in state.values()]])
-    rows = ([track, on_disk(track, 1), on_disk(track, 100)] for track in TRACKS)
-    print_table("Bytes on disk for a sample and its readings", ["Track", "1 a commit", "100"], rows)
+    rows = ([one, on_disk(one, 1), on_disk(one, 100), imported(one), on_disk(one, 1, "samples")] for one in TRACKS)
+    header = ["Track", "1 a commit", "100", "`import`", "1 a commit, with every alert sent"]
+    print_table("Bytes on disk for a sample and its readings", header, rows)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
         crowds = fresh.map(_crowd, ["glucose", "leptin"], [seed] * 2)
         print_table("100,000 subjects", ["Track", "Peak GB", "In memory after a quiet day"], crowds)
@@ -141,6 +148,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=int(time.time()) % 1000, help="a new one each time by default")
     options = parser.parse_args()
     print(f"seed {options.seed}")
+    gc.set_threshold(*GC_THRESHOLDS)
     for section in options.sections or SECTIONS:
         gc.collect()
         settle_memory()

@@ -19,6 +19,7 @@ from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.store.sqlite import own_store
 from physiostream.adapters.store.store import Store
 from physiostream.adapters.transport import Incoming
+from physiostream.monitor.engine import Clock
 from physiostream.monitor.events import Record
 from physiostream.monitor.times import DAY, stamp
 from physiostream.simulators.cohort import KINDS
@@ -77,9 +78,9 @@ def write_file(path: Path, cohort: dict[str, list[Record]]) -> Path:
 
 
 @contextmanager
-def stored_engine() -> Iterator[tuple[Processor, Path]]:
+def stored_engine(clock: Clock = "wall") -> Iterator[tuple[Processor, Path]]:
     with TemporaryDirectory() as folder, own_store(data := Path(folder, "data")) as database:
-        (processor := Processor(Config(), Store(database), "wall")).engine.warm_up()
+        (processor := Processor(Config(), Store(database), clock)).engine.warm_up()
         yield processor, data
 
 

@@ -14,6 +14,9 @@ from physiostream.adapters.cli import commands, train
 from physiostream.adapters.errors import UserError
 from physiostream.monitor.errors import SettingsError
 
+GC_THRESHOLDS = 50_000, 20, 100
+"""Samples and events hold no cycles, and collecting among them halves the speed."""
+
 
 def _gather(package: ModuleType, summary: str) -> typer.Typer:
     app = typer.Typer(
@@ -27,7 +30,7 @@ def _gather(package: ModuleType, summary: str) -> typer.Typer:
 def main() -> None:
     app = _gather(commands, "Real-time physiological monitoring. Research software, not a medical device.")
     app.add_typer(_gather(train, "Refit a model on your own data, and judge it on held-out people."), name="train")
-    gc.set_threshold(50_000, 20, 100)  # samples and events hold no cycles, and collecting among them halves the speed
+    gc.set_threshold(*GC_THRESHOLDS)
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
     logging.getLogger("physiostream").setLevel(logging.INFO)
     try:
