@@ -210,6 +210,20 @@ class StoreCases:
         assert store.database.read("SELECT count(*) FROM all_chunks")[0][0] == 1
         assert store.subjects() == ["p02"]
 
+    def test_a_new_migration_runs_once_and_keeps_the_data(self, store, monkeypatch):
+        store.append_samples([sample(0)])
+        store.commit()
+        with monkeypatch.context() as newer:
+            newer.setattr(schema, "MIGRATIONS", (*schema.MIGRATIONS, "CREATE TABLE later (id {serial})"))
+            schema.migrate(store.database)
+            schema.migrate(store.database)
+        assert store.database.read("SELECT count(*) FROM later")[0][0] == 0
+        assert list(store.samples("p01", "leptin")) == [sample(0)]
+        with pytest.raises(UserError, match="newer physiostream"):
+            schema.migrate(store.database)
+
+
+class MigrationCases:
     def test_a_store_of_the_first_schema_opens_whole(self, database, monkeypatch):
         for name in ("VIEW all_chunks", *(f"TABLE {table}" for table in ALL_TABLES)):
             database.write(f"DROP {name}")
@@ -227,15 +241,3 @@ class StoreCases:
         (store := Store(database)).append_samples([sample(2)])
         assert list(store.samples("p01", "leptin")) == [sample(0), sample(1, 2.0, "patch"), sample(2)]
         assert [(one.alert, one.notified) for one in store.alerts()] == [(alert("old"), False)]
-
-    def test_a_new_migration_runs_once_and_keeps_the_data(self, store, monkeypatch):
-        store.append_samples([sample(0)])
-        store.commit()
-        with monkeypatch.context() as newer:
-            newer.setattr(schema, "MIGRATIONS", (*schema.MIGRATIONS, "CREATE TABLE later (id {serial})"))
-            schema.migrate(store.database)
-            schema.migrate(store.database)
-        assert store.database.read("SELECT count(*) FROM later")[0][0] == 0
-        assert list(store.samples("p01", "leptin")) == [sample(0)]
-        with pytest.raises(UserError, match="newer physiostream"):
-            schema.migrate(store.database)

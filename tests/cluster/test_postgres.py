@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 from local_cluster import program
-from store_cases import FIRST, StoreCases, alert, paces, sample
+from store_cases import FIRST, LOW, MigrationCases, StoreCases, alert, lows, paces, sample
 from support import cli, wait_until
 
 from physiostream.adapters.cluster.leases import Census, Lease, Membership
@@ -23,8 +23,8 @@ from physiostream.adapters.store.schema import SNAPSHOT, StoreError
 from physiostream.adapters.store.sqlite import own_store
 from physiostream.adapters.store.store import Store
 from physiostream.adapters.transport import Incoming
+from physiostream.monitor.changes import COHORT
 from physiostream.monitor.outcome import Outcome
-from physiostream.monitor.silence import COHORT
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def take(url, whole):
         lease.close()
 
 
-class TestPostgres(StoreCases):
+class TestPostgres(StoreCases, MigrationCases):
     @pytest.fixture
     def database(self, url):
         with closing(create_postgres(url)) as database:
@@ -184,8 +184,9 @@ def everything(database):
 def test_a_store_moves_whole_and_goes_on(postgres, url, tmp_path):
     with own_store(tmp_path) as file:
         processor = Processor(Config(), store := Store(file), "samples")
-        for offset in range(4500):  # more chunks than one page
+        for offset in range(70_000):  # more chunks than one page, and some tails
             store.append_samples([sample(offset, offset / 7, subject=f"p0{offset % 3}")])
+        store.file_changes("p02", LOW, lows(3))
         store.append_readings(paces((0, 1.5), (1, 2.5)), FIRST, 1)
         store.record_alert(alert("old"), notified=True)
         store.save_checkpoint("p01", "walk", 0, 5, b"\0\xff")
@@ -210,7 +211,7 @@ def test_a_store_moves_whole_and_goes_on(postgres, url, tmp_path):
         store.append_samples([sample(0, subject="new")])
         store.record_alert(alert("new"), notified=True)
         store.commit()
-        assert [stored.alert.id for stored in store.alerts()] == ["old", "new"]
+        assert [stored.alert.id for stored in store.alerts("p01")] == ["old", "new"]
 
 
 def test_a_dump_restores_to_a_store_that_workers_can_use(postgres, url, whole, take):
@@ -222,8 +223,8 @@ def test_a_dump_restores_to_a_store_that_workers_can_use(postgres, url, whole, t
     subprocess.run([program("pg_restore"), "--dbname", again := postgres.new_database()], input=dump, check=True)
     with closing(Lease.take(again, "worker", 8000, partition)) as lease:
         assert everything(lease) == everything(whole)
-        Store(lease).record_alert(alert("new"), notified=True)
-        lease.commit()
+        (store := Store(lease)).record_alert(alert("new"), notified=True)
+        store.commit()
         assert [stored.alert.id for stored in Reader(lease).alerts()] == ["old", "new"]
 
 

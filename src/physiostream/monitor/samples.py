@@ -22,7 +22,7 @@ from physiostream.monitor.units import spelling
 EARLIEST = 946_684_800_000
 """The year 2000. Anything before it comes from a clock that was never set."""
 _EPOCH = datetime.fromtimestamp(0, UTC)
-_LATEST = 253_370_764_800_000  # the year 9999, where RFC 3339 ends
+_FIRST, _LATEST = float(EARLIEST), 253_370_764_800_000.0  # to the year 9999, where RFC 3339 ends
 _LARGEST_UNIX_SECONDS = 1e11  # as seconds this is the year 5138, and as milliseconds 1973
 
 SUBJECT_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
@@ -151,7 +151,7 @@ def _time(sent: datetime | float) -> int:
         raise RefusedError("time_without_offset", f"time {sent.isoformat()} has no offset; add Z or one like +01:00")
     else:
         time = (sent - _EPOCH).total_seconds() * SECOND
-    if not EARLIEST <= time < _LATEST:
+    if not _FIRST <= time < _LATEST:
         raise RefusedError("time_out_of_range", f"time {sent} is before 2000 or no date; is the device's clock set?")
     return round(time)
 

@@ -1,7 +1,7 @@
 import stat
 
 import pytest
-from store_cases import StoreCases
+from store_cases import MigrationCases, StoreCases
 from timeline import Timeline, glucose
 
 from physiostream.adapters.errors import UserError
@@ -10,7 +10,7 @@ from physiostream.adapters.store.store import Store
 from physiostream.monitor.samples import Sample
 
 
-class TestSqlite(StoreCases):
+class TestSqlite(StoreCases, MigrationCases):
     @pytest.fixture
     def database(self, tmp_path):
         with own_store(tmp_path) as database:

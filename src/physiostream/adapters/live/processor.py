@@ -3,7 +3,6 @@
 import secrets
 import time
 from collections.abc import Callable
-from itertools import product
 
 import msgspec
 
@@ -31,7 +30,7 @@ class Processor:
         self.intake = Intake(self.engine, config.mqtt.prefix, config.devices)
         self.health = Health(clock.now())
         self.store_id = fact(store.database, "id") or secrets.token_hex(5)
-        self.routes: list[Callable[[Alert, int], None]] = []
+        self.routes: list[Callable[[Alert, int], None]] = [self._post_alert]
         """Each is given every live alert and the time, inside the transaction, to put letters in the outbox."""
         self._is_stale = False
         set_fact(store.database, "id", self.store_id)
@@ -46,8 +45,10 @@ class Processor:
                 self.engine.silence.listen_from(clock.now())
             self._is_stale = True
             outcome = work(now := clock.now())
-            if alerts := [event for event in outcome.events if isinstance(event, Alert)]:
-                self._post(alerts, now)
+            for event in outcome.events:
+                if isinstance(event, Alert):
+                    for route in self.routes:
+                        route(event, now)
             started = time.perf_counter()
             self.store.commit()
         except Exception:
@@ -57,13 +58,9 @@ class Processor:
         self.health.count(outcome, now, time.perf_counter() - started)
         return outcome
 
-    def _post(self, alerts: list[Alert], now: int) -> None:
-        prefix, encode = f"{self.config.mqtt.prefix}/alerts", msgspec.json.encode
-        self.outbox.add_all(
-            [(MQTT, one.subject, f"{prefix}/{one.subject}/{one.rule}", encode(one), 0) for one in alerts]
-        )
-        for alert, route in product(alerts, self.routes):
-            route(alert, now)
+    def _post_alert(self, alert: Alert, now: int) -> None:
+        topic = f"{self.config.mqtt.prefix}/alerts/{alert.subject}/{alert.rule}"
+        self.outbox.add(MQTT, alert.subject, topic, msgspec.json.encode(alert))
 
 
 def claim_clock(store: Store, wanted: Clock | None) -> Clock:

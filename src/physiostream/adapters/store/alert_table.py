@@ -21,7 +21,7 @@ _PUT = (
     " ON CONFLICT (id) DO NOTHING"
 )
 
-_decode_alert = msgspec.json.Decoder(Alert).decode
+decode_alert = msgspec.json.Decoder(Alert).decode
 _decode_wording = msgspec.json.Decoder(Wording).decode
 
 
@@ -57,7 +57,7 @@ def _changes(
     database: Database, number: int, subject: str, notified: int, body: bytes, wording: bytes | None
 ) -> list[StoredAlert]:
     if wording is None:
-        return [StoredAlert(number * _CHANGES_A_ROW, _decode_alert(body), bool(notified))]
+        return [StoredAlert(number * _CHANGES_A_ROW, decode_alert(body), bool(notified))]
     alerts = _decode_wording(wording).alerts(subject, unpack_rows(body, CHANGE))
     sql = f"SELECT id FROM alerts WHERE id IN ({', '.join('?' * len(alerts))})"
     live = {name for (name,) in database.read(sql, *(alert.id for alert in alerts))}  # which stand in their place
@@ -68,25 +68,15 @@ def _changes(
 class AlertWriter:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._waiting: dict[str, Row] = {}
-        """By id, in the order in which they are to be numbered."""
-        self._told: dict[tuple[str, str], list[Alert]] = {}
-        """Those among them that were notified, by subject and rule."""
+        self._waiting: list[Row] = []
         self._wordings: dict[Wording, int] = {}
 
     def record(self, alert: Alert, *, notified: bool) -> None:
-        if notified:
-            self._waiting.pop(alert.id, None)
-            self._told.setdefault((alert.subject, alert.rule), []).append(alert)
+        if notified:  # not an update, so that it gets a new number
+            self.flush()
+            self._database.write("DELETE FROM alerts WHERE id = ?", alert.id)
         time, body = from_datetime(alert.time), msgspec.json.encode(alert)
-        self._waiting.setdefault(alert.id, (alert.id, alert.subject, alert.rule, time, int(notified), body, None))
-
-    def notified(self, subject: str, rule: str, since: int) -> list[Alert]:
-        """It writes nothing, since each new episode asks."""
-        sql = "SELECT body FROM alerts WHERE subject = ? AND rule = ? AND time >= ? AND notified = 1 ORDER BY number"
-        stored = [_decode_alert(body) for (body,) in self._database.read(sql, subject, rule, since)]
-        alerts = {alert.id: alert for alert in (*stored, *self._told.get((subject, rule), ()))}
-        return [alert for alert in alerts.values() if from_datetime(alert.time) >= since]
+        self._waiting.append((alert.id, alert.subject, alert.rule, time, int(notified), body, None))
 
     def file(self, subject: str, wording: Wording, changes: Floats) -> None:
         wording_id = self._wordings.get(wording) or self._own_wording(wording)
@@ -102,21 +92,17 @@ class AlertWriter:
                 self._add_block(subject, rule, wording_id, kept)
 
     def flush(self) -> None:
-        if self._waiting:
-            replaced = [(alert.id,) for own in self._told.values() for alert in own]
-            self._database.write_many("DELETE FROM alerts WHERE id = ?", replaced)  # an update would keep the number
-            self._database.write_many(_PUT, list(self._waiting.values()))
-            self._waiting.clear()
-            self._told.clear()
+        self._database.write_many(_PUT, self._waiting)
+        self._waiting.clear()
 
     def forget(self) -> None:
-        for held in (self._waiting, self._told, self._wordings):
-            held.clear()
+        self._waiting.clear()
+        self._wordings.clear()
 
     def _add_block(self, subject: str, rule: str, wording_id: int, changes: Floats) -> None:
         time, body = int(changes.item(-1, SAMPLE_TIME)), pack_rows(changes, CHANGE)
         name = f"{time:x}{_digest(f'{subject}/{rule}/'.encode() + body):x}"  # the time first keeps the index compact
-        self._waiting[name] = name, subject, rule, time, 0, body, wording_id
+        self._waiting.append((name, subject, rule, time, 0, body, wording_id))
 
     def _own_wording(self, wording: Wording) -> int:
         text = msgspec.json.encode(wording)

@@ -24,11 +24,8 @@ class Outbox:
         self._database = database
 
     def add(self, channel: str, subject: str, topic: str, body: bytes, due: int = 0) -> None:
-        self.add_all([(channel, subject, topic, body, due)])
-
-    def add_all(self, letters: Sequence[tuple[str, str, str, bytes, int]]) -> None:
         sql = "INSERT INTO outbox (channel, subject, topic, body, due) VALUES (?, ?, ?, ?, ?)"
-        self._database.write_many(sql, letters)
+        self._database.write(sql, channel, subject, topic, body, due)
 
     def due(self, channel: str, now: int, count: int, after: int = 0) -> list[Letter]:
         """The oldest letters whose time has come."""

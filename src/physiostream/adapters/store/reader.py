@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import msgspec
 
-from physiostream.adapters.store.alert_table import StoredAlert, stored_alerts
+from physiostream.adapters.store.alert_table import StoredAlert, decode_alert, stored_alerts
 from physiostream.adapters.store.chunks import LAST_TIME, Chunk, Kind, last_chunk, scan, unpack_samples
 from physiostream.adapters.store.packing import unpack_rows
 from physiostream.adapters.store.schema import Database
 from physiostream.estimators.kernel import Floats
-from physiostream.monitor.events import Record
+from physiostream.monitor.events import Alert, Record
 from physiostream.monitor.log import Provenance
 from physiostream.monitor.readings import SAMPLE_TIME, ReadingKind, Readings
 from physiostream.monitor.samples import Sample
@@ -116,6 +116,11 @@ class Reader:
         self._flush()
         return stored_alerts(self.database, subject, after, before, newest=newest)
 
+    def notified_alerts(self, subject: str, rule: str, since: int) -> list[Alert]:
+        sql = "SELECT body FROM alerts WHERE subject = ? AND rule = ? AND time >= ? AND notified = 1 ORDER BY number"
+        self._flush()
+        return [decode_alert(body) for (body,) in self.database.read(sql, subject, rule, since)]
+
     def recent_alerts(self, subject: str, count: int) -> list[msgspec.Raw]:
         """The last changes that people were told of, oldest first, as the JSON that was sent."""
         sql = "SELECT body FROM alerts WHERE subject = ? AND notified = 1 ORDER BY number DESC LIMIT ?"
@@ -131,7 +136,6 @@ class Reader:
         return next((data for (data,) in self.database.read(sql, subject, kind, key)), None)
 
     def notes(self, kind: str) -> Iterable[tuple[str, str, bytes]]:
-        self._flush()
         return self.database.read("SELECT subject, key, data FROM notes WHERE kind = ?", kind)
 
     def _flush(self) -> None:

@@ -19,16 +19,12 @@ from physiostream.monitor.readings import SAMPLE_TIME, ReadingKind, Readings
 from physiostream.monitor.samples import Sample
 from physiostream.monitor.times import END
 
-_DELETE_NOTE = "DELETE FROM notes WHERE subject = ? AND kind = ? AND key = ?"
-_PUT_NOTE = "INSERT INTO notes VALUES (?, ?, ?, ?) ON CONFLICT (subject, kind, key) DO UPDATE SET data = excluded.data"
-
 
 class Store(Reader):
     def __init__(self, database: Database) -> None:
         super().__init__(database)
         self._appender, self._alert_writer = Appender(database), AlertWriter(database)
         self._maker_ids: dict[tuple[Provenance, ReadingKind], int] = {}
-        self._notes: dict[tuple[str, str, str], bytes | None] = {}
         self._has_erased = False
 
     def warm_up(self) -> None:
@@ -44,8 +40,8 @@ class Store(Reader):
     def rollback(self) -> None:
         self._appender.forget()
         self._alert_writer.forget()
-        for held in (self._notes, self._maker_ids, self._makers):
-            held.clear()
+        self._maker_ids.clear()
+        self._makers.clear()
         self.database.rollback()
 
     def append_samples(self, samples: Sequence[Sample]) -> None:
@@ -105,21 +101,21 @@ class Store(Reader):
     def record_alert(self, alert: Alert, *, notified: bool) -> None:
         self._alert_writer.record(alert, notified=notified)
 
-    def notified_alerts(self, subject: str, rule: str, since: int) -> list[Alert]:
-        return self._alert_writer.notified(subject, rule, since)
-
     def file_changes(self, subject: str, wording: Wording, changes: Floats) -> None:
         self._alert_writer.file(subject, wording, changes)
 
     def drop_unnotified_alerts(self, subject: str, rule: str, since: int) -> None:
         self._alert_writer.drop_unnotified(subject, rule, since)
 
-    def note(self, kind: str, subject: str, key: str) -> bytes | None:
-        place = subject, kind, key
-        return self._notes[place] if place in self._notes else super().note(kind, subject, key)
-
     def put_note(self, kind: str, subject: str, key: str, data: bytes | None) -> None:
-        self._notes[subject, kind, key] = data
+        if data is None:
+            self.database.write("DELETE FROM notes WHERE subject = ? AND kind = ? AND key = ?", subject, kind, key)
+        else:
+            self.database.write(
+                "INSERT INTO notes VALUES (?, ?, ?, ?)"
+                " ON CONFLICT (subject, kind, key) DO UPDATE SET data = excluded.data",
+                *(subject, kind, key, data),
+            )
 
     def erase(self, subject: str) -> None:
         self._flush()
@@ -135,10 +131,6 @@ class Store(Reader):
     def _flush(self) -> None:
         self._appender.flush()
         self._alert_writer.flush()
-        if self._notes:
-            self.database.write_many(_DELETE_NOTE, [place for place, data in self._notes.items() if data is None])
-            self.database.write_many(_PUT_NOTE, [(*at, data) for at, data in self._notes.items() if data is not None])
-            self._notes.clear()
 
     def _append_rows(self, subject: str, kind: ReadingKind, rows: Floats, maker: int, serial: int) -> None:
         first, last = int(rows.item(0, SAMPLE_TIME)), int(rows.item(-1, SAMPLE_TIME))
