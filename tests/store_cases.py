@@ -39,6 +39,10 @@ def alert(name, offset=0):
     return Alert(name, "e", "p01", "low", "firing", "info", time, "message", "summary", time, "hsi")
 
 
+def chunk_count(store):
+    return sum(store.database.read(f"SELECT count(*) FROM {table}")[0][0] for table in ("chunks", "tails"))
+
+
 def lows(count):
     """Rows of changes: each low of 61 fires at an even offset, and resolves at the next."""
     return np.array([(START + n, 0, 1 - n % 2, START + n // 2 * 2, 1, 61 + n % 2 * 20, 0) for n in range(count)], float)
@@ -103,7 +107,7 @@ class StoreCases:
             store.replace_samples("p01", "leptin", START + offset, START + offset, [sample(offset)])
             store.commit()
         assert list(store.samples("p01", "leptin")) == [sample(offset) for offset in range(320)]
-        assert store.database.read("SELECT count(*) FROM all_chunks")[0][0] <= 11
+        assert chunk_count(store) <= 11
 
     def test_a_slow_reader_gets_each_sample_once_while_the_tail_grows(self, store):
         store.append_samples([sample(offset) for offset in range(40)])
@@ -207,7 +211,7 @@ class StoreCases:
         store.commit()
         for table in schema.PER_SUBJECT:
             assert {row[0] for row in store.database.read(f"SELECT subject FROM {table}")} <= {"p02"}
-        assert store.database.read("SELECT count(*) FROM all_chunks")[0][0] == 1
+        assert chunk_count(store) == 1
         assert store.subjects() == ["p02"]
 
     def test_a_new_migration_runs_once_and_keeps_the_data(self, store, monkeypatch):
@@ -225,8 +229,8 @@ class StoreCases:
 
 class MigrationCases:
     def test_a_store_of_the_first_schema_opens_whole(self, database, monkeypatch):
-        for name in ("VIEW all_chunks", *(f"TABLE {table}" for table in ALL_TABLES)):
-            database.write(f"DROP {name}")
+        for table in ALL_TABLES:
+            database.write(f"DROP TABLE {table}")
         with monkeypatch.context() as older:
             older.setattr(schema, "MIGRATIONS", schema.MIGRATIONS[:1])
             schema.migrate(database)

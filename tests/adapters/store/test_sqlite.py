@@ -1,7 +1,9 @@
 import stat
+from itertools import islice
 
 import pytest
-from store_cases import MigrationCases, StoreCases
+from store_cases import FIRST, MigrationCases, StoreCases, alert, paces, sample
+from support import START
 from timeline import Timeline, glucose
 
 from physiostream.adapters.errors import UserError
@@ -30,13 +32,31 @@ def test_erased_values_leave_the_files_once_no_reader_holds_them(tmp_path):
         (store := Store(database)).append_samples([Sample("p01", "leptin", 1, 1.0, "a telling name")])
         store.commit()
         (reader := visit_store(tmp_path)).read("BEGIN")
-        reader.read("SELECT * FROM all_chunks")
+        reader.read("SELECT * FROM tails")
         store.erase("p01")
         store.commit()
         assert is_on_disk()
         reader.close()
         store.commit()
         assert not is_on_disk()
+
+
+def test_a_long_history_adds_no_work_to_reading_a_little_of_it(tmp_path):
+    def steps_of_sqlite(chunks):
+        with own_store(tmp_path / str(chunks)) as database:
+            store, steps = Store(database), []
+            for start in range(0, 40 * chunks, 40):
+                store.append_samples([sample(start + offset) for offset in range(40)])
+                store.append_readings(paces(*[(start + offset, 1) for offset in range(40)]), FIRST, start)
+                store.record_alert(alert(str(start), start), notified=True)
+            store.commit()
+            database._connection.set_progress_handler(lambda: steps.append(1), 1)
+            assert store.newest("p01") and store.latest("p01", "pace") and store.recent_alerts("p01", 5)
+            assert len(list(store.samples("p01", "leptin", START, START + 1))) == 2
+            assert len(list(islice(store.alerts(newest=True), 5))) == 5
+            return len(steps)
+
+    assert steps_of_sqlite(2000) < 1.1 * steps_of_sqlite(600)
 
 
 def test_a_folder_without_a_store_is_not_given_one_by_a_reader(tmp_path):

@@ -15,6 +15,7 @@ from msgspec.structs import astuple
 from physiostream.adapters.store.schema import Database, Row
 from physiostream.monitor.samples import Sample
 from physiostream.monitor.signals import SIGNALS
+from physiostream.monitor.times import BEGINNING
 
 Kind = Literal["samples", "readings"]
 ROWS_A_CHUNK = 256
@@ -23,7 +24,14 @@ LAST_TIME = (
     " (SELECT max(time) FROM chunks WHERE chunks.series = series.id))"
 )
 """Of a row of `series`. It is null for an empty one."""
-_SELECT = "SELECT time, serial, maker, blocks, data, compressed, is_tail FROM all_chunks WHERE series = ?"
+# One statement, so that a tail is never missed as it becomes a chunk. Through a view, SQLite would sort the series.
+_PAGE = """
+    SELECT * FROM (
+        SELECT time, serial, maker, blocks, data, compressed, 0 AS is_tail FROM chunks
+        WHERE series = ? AND (time, serial) > (?, ?) ORDER BY time {order}, serial {order} LIMIT ?) AS sealed
+    UNION ALL SELECT time, serial, maker, blocks, data, 0, 1 FROM tails WHERE series = ? AND (time, serial) > (?, ?)
+    ORDER BY time {order}, serial {order} LIMIT ?"""
+_OLDEST_FIRST, _NEWEST_FIRST = _PAGE.format(order="ASC"), _PAGE.format(order="DESC")
 _ARRAY_OF = b"\xdd"  # msgpack's header for an array, before four bytes of length
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -41,8 +49,7 @@ def scan(database: Database, series: int, start: int, end: int) -> Iterator[Chun
     """The chunks that may hold times from `start` to `end`. Pages grow, since most scans want one or two."""
     after, page = (start, -1), 2
     while True:
-        sql = f"{_SELECT} AND (time, serial) > (?, ?) ORDER BY time, serial LIMIT ?"
-        rows = database.read(sql, series, *after, page)
+        rows = database.read(_OLDEST_FIRST, *(series, *after, page) * 2)
         for row in rows:
             yield _chunk(row)
             if row[0] > end or row[-1]:  # by the next page, a tail may have grown and would come again
@@ -53,7 +60,7 @@ def scan(database: Database, series: int, start: int, end: int) -> Iterator[Chun
 
 
 def last_chunk(database: Database, series: int) -> Chunk | None:
-    return next(map(_chunk, database.read(f"{_SELECT} ORDER BY time DESC, serial DESC LIMIT 1", series)), None)
+    return next(map(_chunk, database.read(_NEWEST_FIRST, *(series, BEGINNING, -1, 1) * 2)), None)
 
 
 def pieces(times: Sequence[float]) -> Iterator[slice]:

@@ -74,9 +74,6 @@ MIGRATIONS = (
     CREATE TABLE tails (
         series {key}, time BIGINT NOT NULL, serial BIGINT NOT NULL, maker BIGINT NOT NULL, blocks INTEGER NOT NULL,
         data {blob} NOT NULL);
-    CREATE VIEW all_chunks AS
-        SELECT series, time, serial, maker, blocks, data, compressed, 0 AS is_tail FROM chunks
-        UNION ALL SELECT series, time, serial, maker, blocks, data, 0, 1 FROM tails;
     CREATE TABLE wordings (id {key}, text {blob} NOT NULL);
     ALTER TABLE alerts ADD COLUMN wording BIGINT;
     CREATE INDEX alerts_told ON alerts (subject, number) WHERE notified = 1
