@@ -45,7 +45,9 @@ def chunk_count(store):
 
 def lows(count):
     """Rows of changes: each low of 61 fires at an even offset, and resolves at the next."""
-    return np.array([(START + n, 0, 1 - n % 2, START + n // 2 * 2, 1, 61 + n % 2 * 20, 0) for n in range(count)], float)
+    return np.array(
+        [(START + n, 0, 1 - n % 2, START + n // 2 * 2, 1, 61 + n % 2 * 20, 0, 0) for n in range(count)], float
+    )
 
 
 class StoreCases:

@@ -6,7 +6,7 @@ from timeline import Timeline, at, glucose
 
 from physiostream.monitor.errors import SettingsError
 from physiostream.monitor.lifecycle import LIFECYCLE, Phase, Trigger
-from physiostream.monitor.readings import ReadingKind, label
+from physiostream.monitor.readings import ReadingKind, label, number
 from physiostream.monitor.roster import Enrolment
 from physiostream.monitor.rules import Rule
 from physiostream.monitor.times import END, stamp, to_datetime
@@ -66,6 +66,16 @@ def test_each_change_of_category_is_an_episode():
     changes = map(watch.wording.change, watch.follow(Condition.restored(), rows).tolist())
     found = [(one.firing, one.time, one.detail) for one in changes]
     assert found == [(True, 3, "medium"), (False, 4, "high"), (True, 4, "high"), (False, 5, "high")]
+
+
+def test_episodes_that_begin_at_one_time_have_ids_of_their_own():
+    kind = ReadingKind("risk", {"value": number()})
+    watch = Watch("mine", Rule(on="risk", above=1), kind, fresh_ms=1000)
+    rows = np.array([(5, 0, 2), (5, 0, 0), (5, 0, 2), (6, 0, 0), (7, 0, 2)], float)
+    alerts = watch.wording.alerts("p01", watch.follow(Condition.restored(), rows))
+    first, second, third = dict.fromkeys(alert.episode for alert in alerts)
+    assert [alert.episode for alert in alerts] == [first, first, second, second, third]
+    assert len({alert.id for alert in alerts}) == 5
 
 
 def test_an_alert_repeats_and_escalates_until_it_is_acknowledged():

@@ -17,7 +17,14 @@ COHORT = "_cohort"
 _REMARKS = ("", "<", ">", "after a long gap")
 CHANGE = ReadingKind(
     "change",
-    {"firing": FLAG, "since": TIME, "severity": label(*SEVERITIES), "value": number(), "remark": label(*_REMARKS)},
+    {
+        "firing": FLAG,
+        "since": TIME,
+        "severity": label(*SEVERITIES),
+        "value": number(),
+        "remark": label(*_REMARKS),
+        "reopened": number(),
+    },
 )
 """Stores hold these rows, so the columns can change only with a migration."""
 
@@ -30,6 +37,8 @@ class Change(Struct, frozen=True, gc=False):
     value: float | None = None
     detail: str = ""
     """The value in words."""
+    reopened: int = 0
+    """How many episodes before this one began at the same time, as when five assays share it."""
 
 
 class Case(Struct, frozen=True, gc=False):
@@ -52,9 +61,10 @@ class Case(Struct, frozen=True, gc=False):
     def key(self) -> str:
         return f"{self.name}/{self.source}" if self.onset is None else f"{self.name}/{self.source}/{self.onset}"
 
-    def episode(self, since: int) -> str:
+    def episode(self, change: Change) -> str:
         """Made from what happened, so it is the same after a crash. The time goes first, to keep an index compact."""
-        return f"{since:x}{hashlib.blake2s(f'{self.subject}/{self.key}'.encode(), digest_size=6).hexdigest()}"
+        whose = hashlib.blake2s(f"{self.subject}/{self.key}".encode(), digest_size=6).hexdigest()
+        return f"{change.since:x}{whose}{'r' * change.reopened}"
 
     def alert(self, change: Change, episode: str, *, withdrawn: bool = False, message: str = "") -> Alert:
         """`message` stands in for that of the rule."""
@@ -90,16 +100,16 @@ class Wording(Struct, frozen=True, cache_hash=True):
     """Empty where the rule's message says which it is."""
 
     def change(self, row: list[float]) -> Change:
-        time, _, firing, since, severity, value, remark = row
+        time, _, firing, since, severity, value, remark, reopened = row
         shown, detail = None, _REMARKS[int(remark)]
         if not isnan(value) and self.test != "category":
             style = f"{'+' if self.test == 'rate' else ''}{'.3g' if abs(value) < 100 else '.0f'}"
             shown, detail = value, f"{detail}{value:{style}} {self.unit}".strip()
         elif not isnan(value) and self.categories:
             detail = self.categories[int(value)]
-        return Change(bool(firing), int(time), int(since), SEVERITIES[int(severity)], shown, detail)
+        return Change(bool(firing), int(time), int(since), SEVERITIES[int(severity)], shown, detail, int(reopened))
 
     def alerts(self, subject: str, rows: Floats) -> list[Alert]:
         case = Case(subject, self.rule, self.source, None)
         changes = map(self.change, rows.tolist())
-        return [case.alert(change, case.episode(change.since), message=self.message) for change in changes]
+        return [case.alert(change, case.episode(change), message=self.message) for change in changes]

@@ -144,7 +144,7 @@ class Desk:
     def _new_episode(self, case: Case, change: Change) -> str:
         """A correction can reopen an episode that was over. It gets a new name, or subscribers would drop it."""
         used = {alert.episode for alert in self._log.notified_alerts(case.subject, case.name, change.since)}
-        episode = case.episode(change.since)
+        episode = case.episode(change)
         while episode in used:
             episode += "r"
         return episode

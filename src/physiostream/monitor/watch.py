@@ -24,7 +24,7 @@ _NEXT_PHASE = [
     [steps.PHASES.index(LIFECYCLE.get((phase, trigger), (phase,))[0]) for trigger in map(Trigger, steps.TRIGGERS)]
     for phase in map(Phase, steps.PHASES)
 ]
-_UNSEEN = np.array([(steps.RESOLVED, 0, 0, math.nan, math.nan, 0, 0)], steps.STANDING).tobytes()
+_UNSEEN = np.array([(steps.RESOLVED, 0, 0, math.nan, math.nan, 0, 0, math.nan, 0)], steps.STANDING).tobytes()
 _MOST_CATEGORIES = 63
 
 

@@ -18,7 +18,7 @@ _LONGEST_GAP = 4
 """Times the freshness limit. A breach after a longer gap is a new episode, which an old acknowledgement cannot hide."""
 _URGENT = 2
 _BELOW, _ABOVE, _AFTER_A_GAP = 1, 2, 3
-_WIDTH, _VALUE, _REMARK = 7, 5, 6  # of a row of `changes.CHANGE`
+_VALUE, _REMARK, _REOPENED, _WIDTH = range(5, 9)  # of a row of `changes.CHANGE`
 
 TEST = np.dtype(
     [
@@ -30,9 +30,8 @@ TEST = np.dtype(
 )
 STANDING = np.dtype(
     [
-        ("phase", "i8"),
-        ("severity", "i8"),
-        *((name, "f8") for name in ("time", "score", "value", "since", "clear_since")),
+        *((name, "i8") for name in ("phase", "severity")),
+        *((name, "f8") for name in ("time", "score", "value", "since", "clear_since", "fired_since", "reopened")),
     ]
 )
 
@@ -75,6 +74,7 @@ def describe(standings: State, changes: Floats, count: int) -> int:
     changes[count, 0], changes[count, 1], changes[count, 2] = standing.time, 0, standing.phase == FIRING
     changes[count, 3], changes[count, 4], changes[count, _VALUE] = standing.since, standing.severity, rounded
     changes[count, _REMARK] = _BELOW if -1.1 < nudge < -0.9 else _ABOVE if 0.9 < nudge < 1.1 else 0
+    changes[count, _REOPENED] = standing.reopened
     return count + 1
 
 
@@ -114,6 +114,8 @@ def _fires(standing: Any, test: Any) -> bool:
     if standing.score <= test.urgent and standing.time - standing.since < test.hold:
         return False
     _step(standing, test, _FIRE)
+    standing.reopened = standing.reopened + 1 if standing.since == standing.fired_since else 0
+    standing.fired_since = standing.since
     standing.severity, standing.clear_since = _URGENT if standing.score > test.urgent else test.severity, 0
     return True
 
