@@ -10,7 +10,7 @@ from physiostream.adapters.transport import Incoming
 log = logging.getLogger(__name__)
 
 BATCH_MESSAGES = 20_000
-BATCH_BYTES = 4 * 2**20
+BATCH_BYTES = 2 * 2**20
 """A batch ends at either limit, so that one commit holds up the loop for under a second. Only a backlog reaches them,
 and it drains several times as fast when each subject has a few messages in a batch."""
 
