@@ -1,8 +1,7 @@
 """The engine: it takes samples and the time, and gives readings and events. It does no input or output."""
 
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
 import numpy as np
@@ -12,7 +11,6 @@ from physiostream.monitor.admission import admit, remove
 from physiostream.monitor.arrival import Arrival, arrivals
 from physiostream.monitor.changes import Case, Change
 from physiostream.monitor.desk import Desk
-from physiostream.monitor.events import Notice
 from physiostream.monitor.gate import Clock, Gate
 from physiostream.monitor.lane import Lane, Plan, Step, TrackError
 from physiostream.monitor.log import Log
@@ -20,6 +18,7 @@ from physiostream.monitor.memory_log import MemoryLog
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.readings import Readings
 from physiostream.monitor.rebuilds import Mark, Marks, rebuild
+from physiostream.monitor.residents import Residents, Subject
 from physiostream.monitor.roster import Enrolment
 from physiostream.monitor.rulebook import RuleBook, RuleSet
 from physiostream.monitor.samples import Sample, by_signal
@@ -34,16 +33,6 @@ __all__ = ["Clock", "Engine"]
 
 _REBUILT_SAMPLES_A_TICK = 5000
 _PROVISIONALS_A_TICK = 40
-
-
-@dataclass(slots=True)
-class Subject:
-    name: str
-    rules: RuleSet
-    newest: dict[str, int]
-    """The time of the newest sample of each signal."""
-    lanes: dict[str, Lane] = field(default_factory=dict)
-    used_at: int = 0
 
 
 class _Admission(Struct, gc=False):
@@ -75,10 +64,10 @@ class Engine:
 
     def reload(self) -> None:
         """Forget everything that is not in the log, as after a commit that failed."""
-        self._subjects: OrderedDict[str, Subject] = OrderedDict()
         self._gate = Gate(self.log, self.clock, self._limits.subjects)
         self.roster = self._gate.roster
         self.marks = Marks(self.log)
+        self._residents = Residents(self.log, self.marks, self._rules, self._limits)
         self.desk = Desk(self.log)
         self.silence = Silence(self.log, self.desk, self.roster, self._rules, self._limits.silence_grace)
         self._rules_are_new = True
@@ -86,7 +75,7 @@ class Engine:
 
     @property
     def subjects_in_memory(self) -> int:
-        return len(self._subjects)
+        return len(self._residents.subjects)
 
     def reading_names(self) -> list[str]:
         return [kind.name for track in self.tracks for kind in track.readings]
@@ -103,15 +92,15 @@ class Engine:
         """Take samples in any order. Without `notify` they are history, however fresh."""
         outcome, admissions = Outcome(), []
         for name, own in _by_subject(samples).items():
-            subject = self._subject(name, now)
+            subject = self._residents.load(name, now)
             if own := self._gate.screen(own, subject.newest, now, outcome.events):
                 admissions.append(self._admit(subject, own, now, outcome))
             elif not subject.newest:
-                del self._subjects[name]
+                self._residents.forget(name)
         for admission, arrival in zip(admissions, arrivals([one.samples for one in admissions]), strict=True):
             if admission.samples:
                 self._run(admission, arrival, now, notify, outcome)
-        self._evict(now)
+        self._residents.evict(now)
         return outcome
 
     def tick(self, now: int) -> Outcome:
@@ -126,10 +115,10 @@ class Engine:
             self._remind(now, outcome)
             if self.clock == "wall":
                 self.silence.sweep(now, outcome.events)
-                self._unswept = self._unswept or list(self._subjects)
-            self._evict(now)
+                self._unswept = self._unswept or list(self._residents.subjects)
+            self._residents.evict(now)
         for name in self._unswept[-_PROVISIONALS_A_TICK:]:
-            if subject := self._subjects.get(name):
+            if subject := self._residents.subjects.get(name):
                 self._provisional(subject, now, outcome)
         del self._unswept[-_PROVISIONALS_A_TICK:]
         return outcome
@@ -145,13 +134,13 @@ class Engine:
     def overdue(self, quiet_ms: int) -> Outcome:
         """The provisional readings that would follow if every subject in memory now went quiet for that long."""
         outcome = Outcome()
-        for subject in self._subjects.values():
+        for subject in self._residents.subjects.values():
             self._provisional(subject, max(subject.newest.values()) + quiet_ms, outcome)
         return outcome
 
     def recompute(self, name: str, now: int) -> Outcome:
         """Replace all of a subject's readings with those of the present models and settings."""
-        subject = self._subject(name, now)
+        subject = self._residents.load(name, now)
         for plan in self._plans_for(tuple(subject.newest)):
             self.marks.add(name, plan.track.name, Mark(BEGINNING, notify=False), now)
         return self.settle(now, name)
@@ -166,20 +155,20 @@ class Engine:
                 count += len(removed)
                 for plan in self._plans_for((signal,)) if removed else ():
                     self.marks.add(name, plan.track.name, Mark(removed[0].time, notify=False), now)
-            self._subjects.pop(name, None)
+            self._residents.forget(name)
             self._gate.subject_count -= was_counted and not self.log.newest(name)
         return count
 
     def enrol(self, enrolment: Enrolment, now: int) -> None:
         self._gate.enrol(enrolment, now)
         self.silence.expect(enrolment)
-        self._subjects.pop(enrolment.subject, None)  # its group may have other rules
+        self._residents.forget(enrolment.subject)  # its group may have other rules
         self._rules_are_new = True
 
     def erase(self, name: str, now: int) -> None:
         """Delete all that is known of a subject, but for its id and the time, so that resent samples are refused."""
         self._gate.erase(name, now)
-        self._subjects.pop(name, None)
+        self._residents.forget(name)
         self.desk.open.pop(name, None)
         self.marks.forget(name)
         self.silence.forget(name)
@@ -189,7 +178,7 @@ class Engine:
         for plan in self._plans_for(tuple(parts)):  # lanes load first, because loading runs whatever the log has
             lane = subject.lanes.get(plan.track.name)
             if lane is None and plan.is_needed((*parts, *before)):
-                lane = self._lane(subject, plan, samples[0].time, now, outcome)
+                lane = self._residents.lane(subject, plan, samples[0].time, now, outcome.events)
             if lane is not None:
                 lanes.append(lane)
         admitted: list[Sample] = []
@@ -211,7 +200,8 @@ class Engine:
             try:
                 step = lane.advance(fresh)
             except TrackError as error:
-                self._quarantine(subject, lane.plan, fresh.samples[0].time, error, now, outcome)
+                since = fresh.samples[0].time
+                outcome.events.append(self._residents.quarantine(subject, lane.plan, since, error, now))
                 continue
             if step is not None:
                 self._emit(lane, step, now, present, outcome)
@@ -241,14 +231,14 @@ class Engine:
 
     def _rebuild(self, name: str, track: str, mark: Mark, now: int, outcome: Outcome) -> int:
         """Give the number of samples that it ran."""
-        subject, plan = self._subject(name, now), self._plans.get(track)
+        subject, plan = self._residents.load(name, now), self._plans.get(track)
         if plan is None:  # the config has turned this track off; its mark waits for it
             self.marks.suspend(name, track, mark.since, now)
             return 0
         try:
             lane, count = rebuild(self.log, self.desk, plan, name, subject.rules, mark.since, outcome)
         except TrackError as error:
-            self._quarantine(subject, plan, mark.since, error, now, outcome)
+            outcome.events.append(self._residents.quarantine(subject, plan, mark.since, error, now))
             return 0
         self.marks.remove(name, track)
         subject.lanes[track] = lane
@@ -256,21 +246,14 @@ class Engine:
             tell_rebuild(self.desk, lane, mark, self._present(subject.newest, now), now, outcome.events)
         return count
 
-    def _quarantine(
-        self, subject: Subject, plan: Plan, since: int, error: TrackError, now: int, outcome: Outcome
-    ) -> None:
-        subject.lanes.pop(plan.track.name, None)
-        self.marks.suspend(subject.name, plan.track.name, since, now)
-        message = f"track {plan.track.name} raised {error}; its samples are stored, and it is tried again at a restart"
-        outcome.events.append(Notice(subject.name, "quarantined", message))
-
     def _remind(self, now: int, outcome: Outcome) -> None:
         for found in self.desk.all_open():
             if not (found.timer(now) or self._rules_are_new):
                 continue
             alert, rules = found.alert, self._rules(found.alert.subject)
             case = Case.of(alert, rules.rules.get(alert.rule))
-            present = now if self.clock == "wall" else self._present(self._subject(alert.subject, now).newest, now)
+            newest = {} if self.clock == "wall" else self._residents.load(alert.subject, now).newest
+            present = self._present(newest, now)
             if found.is_breaching and (case.rule is None or case.rule.on not in ("", case.source)):
                 gone = Change(False, present, present, alert.severity, None, "the config no longer has this rule")
                 self.desk.report(case, gone, now, outcome.events)
@@ -282,8 +265,8 @@ class Engine:
         """The rule's newest value, if it is fresh."""
         for track, watches in rules.watches.items():
             if any(watch.name == case.name for _, watch in watches):
-                subject = self._subject(case.subject, now)
-                lane = self._lane(subject, self._plans[track], END, now, outcome)
+                subject = self._residents.load(case.subject, now)
+                lane = self._residents.lane(subject, self._plans[track], END, now, outcome.events)
                 for _, watch, condition in lane.watched if lane else ():
                     standing = watch.standing(condition)
                     if watch.name == case.name and standing.time >= self._present(subject.newest, now) - watch.fresh_ms:
@@ -295,35 +278,7 @@ class Engine:
             try:
                 outcome.readings += lane.provisional(now)
             except TrackError as error:
-                self._quarantine(subject, lane.plan, lane.position[0], error, now, outcome)
-
-    def _subject(self, name: str, now: int) -> Subject:
-        subject = self._subjects.get(name)
-        if subject is None:
-            subject = self._subjects[name] = Subject(name, self._rules(name), self.log.newest(name))
-        self._subjects.move_to_end(name)
-        subject.used_at = now
-        return subject
-
-    def _lane(self, subject: Subject, plan: Plan, since: int, now: int, outcome: Outcome) -> Lane | None:
-        """None while it is quarantined. It then misses the samples from `since` on."""
-        name, track = subject.name, plan.track
-        if lane := subject.lanes.get(track.name):
-            return lane
-        if self.marks.is_suspended(name, track.name):
-            self.marks.suspend(name, track.name, since, now)
-            return None
-        has_history = any(signal in subject.newest for signal in track.signals)
-        saved = self.log.checkpoint(name, track.name, END) if has_history else None
-        lane = Lane(plan, name, subject.rules.watches.get(track.name, ()), saved)
-        try:
-            for _ in lane.catch_up(self.log) if has_history else ():
-                pass  # their readings are stored already, perhaps by another version
-        except TrackError as error:
-            self._quarantine(subject, plan, min(since, lane.position[0]), error, now, outcome)
-            return None
-        subject.lanes[track.name] = lane
-        return lane
+                outcome.events.append(self._residents.quarantine(subject, lane.plan, lane.position[0], error, now))
 
     def _rules(self, name: str) -> RuleSet:
         enrolment = self.roster.get(name)
@@ -331,13 +286,6 @@ class Engine:
 
     def _present(self, newest: dict[str, int], now: int) -> int:
         return now if self.clock == "wall" else max(newest.values(), default=BEGINNING)
-
-    def _evict(self, now: int) -> None:
-        while self._subjects:
-            oldest = next(iter(self._subjects.values()))
-            if len(self._subjects) <= self._limits.subjects_in_memory and now - oldest.used_at < self._limits.idle:
-                return
-            del self._subjects[oldest.name]
 
 
 def _fed_by(plans: list[Plan], signals: tuple[str, ...]) -> list[Plan]:
