@@ -19,7 +19,7 @@ from physiostream.monitor.readings import TIME, ReadingKind, Readings, number
 from physiostream.monitor.samples import Sample, parse_sample
 from physiostream.monitor.times import END, stamp, to_datetime
 
-ALL_TABLES = (*schema.PER_SUBJECT, "facts", "makers", "chunks", "tails", "wordings", "requests")
+ALL_TABLES = (*schema.PER_SUBJECT, "facts", "makers", "chunks", "tails", "requests")
 PACE = ReadingKind("pace", {"value": number()})
 FIRST = Provenance("walk", 1, "{}", "aaa")
 SECOND = Provenance("walk", 2, "{}", "ccc")
@@ -84,11 +84,11 @@ class StoreCases:
 
     def test_blocks_of_any_size_come_back_in_order_across_restarts_and_cuts(self, database):
         chance, store, times = random.Random(2), Store(database), []
-        for step in range(150):
+        for _ in range(150):
             start = times[-1] + 1 if times else 0
             new = list(range(start, start + chance.choice([1, 1, 1, 1, 3, 20, 40, 300])))
             store.append_samples([sample(time, time) for time in new])
-            store.append_readings(paces(*zip(new, new, strict=True)), chance.choice([FIRST] * 9 + [SECOND]), step)
+            store.append_readings(paces(*zip(new, new, strict=True)), chance.choice([FIRST] * 9 + [SECOND]))
             times += new
             if chance.random() < 0.1:
                 cut = max(0, times[-1] - chance.choice([0, 2, 50]))
@@ -130,24 +130,24 @@ class StoreCases:
         store.commit()
         for _ in range(2):
             store.append_samples([sample(1, subject="p02")])
-            store.append_readings(paces((1, 5)), FIRST, 1)
+            store.append_readings(paces((1, 5)), FIRST)
             store.put_note("kind", "p01", "key", b"1")
             assert store.newest("p02") and list(store.reading_events("p01", "pace"))
             store.rollback()
             assert (store.subjects(), store.latest("p01", "pace"), list(store.notes("kind"))) == (["p01"], None, [])
 
     def test_of_two_readings_with_one_time_the_later_stands(self, store):
-        store.append_readings(paces((0, 1), (1, 2)), FIRST, 2)
-        store.append_readings(paces((1, 3)), FIRST, 3)
-        store.append_readings(paces(*[(offset // 2, offset) for offset in range(4, 2000)]), FIRST, 1999)
+        store.append_readings(paces((0, 1), (1, 2)), FIRST)
+        store.append_readings(paces((1, 3)), FIRST)
+        store.append_readings(paces(*[(offset // 2, offset) for offset in range(4, 2000)]), FIRST)
         store.commit()
         assert [event["value"] for event in store.reading_events("p01", "pace")] == [1, *range(3, 2000, 2)]
         assert store.latest("p01", "pace").events()[0]["value"] == 1999
 
     def test_dropping_readings_cuts_a_block_and_gives_their_earliest_time(self, store):
         onsets = ReadingKind("onset", {"time": TIME})
-        store.append_readings(paces((10, 1), (20, 2), (30, 3)), FIRST, 3)
-        store.append_readings(paces((10, START + 5), (30, START + 12), kind=onsets), FIRST, 3)
+        store.append_readings(paces((10, 1), (20, 2), (30, 3)), FIRST)
+        store.append_readings(paces((10, START + 5), (30, START + 12), kind=onsets), FIRST)
         assert store.drop_readings("p01", "pace", START + 31) is None
         assert store.drop_readings("p01", "pace", START + 15) == START + 20
         assert store.drop_readings("p01", "onset", START + 15) == START + 12
@@ -156,8 +156,8 @@ class StoreCases:
 
     def test_readings_keep_their_own_layout_and_say_what_made_them(self, store):
         wider = ReadingKind("pace", {"value": number(), "spread": number()})
-        store.append_readings(paces((0, 1)), FIRST, 1)
-        store.append_readings(paces((1, 2, 0.5), kind=wider), Provenance("walk", 2, '{"a": 1}', "bbb"), 2)
+        store.append_readings(paces((0, 1)), FIRST)
+        store.append_readings(paces((1, 2, 0.5), kind=wider), Provenance("walk", 2, '{"a": 1}', "bbb"))
         store.commit()
         old, new = Store(store.database).reading_events("p01", "pace")
         assert (old["model"], "spread" in old, new["model"], new["spread"]) == ("walk/1/aaa", False, "walk/2/bbb", 0.5)
@@ -195,10 +195,12 @@ class StoreCases:
     def test_filed_changes_give_way_to_live_ones_and_are_cut_at_a_time(self, store):
         store.file_changes("p01", LOW, lows(6))
         filed = [one.alert for one in store.alerts()]
+        numbers = [one.number for one in store.alerts()]
         store.record_alert(filed[0], notified=True)
         store.drop_unnotified_alerts("p01", "low", START + 3)
         left = sorted(store.alerts(), key=lambda one: one.alert.time)
         assert [(one.alert, one.notified) for one in left] == [(filed[0], True), (filed[1], False), (filed[2], False)]
+        assert [one.number for one in left[1:]] == numbers[1:3]
 
     def test_erasing_takes_one_subject_from_every_table(self, store):
         outbox = Outbox(store.database)
@@ -207,8 +209,9 @@ class StoreCases:
             store.put_note("kind", subject, "key", b"1")
             store.save_checkpoint(subject, "walk", 1, 0, b"state")
             outbox.add("pager", subject, "topic", b"body")
-        store.append_readings(paces((0, 1)), FIRST, 1)
+        store.append_readings(paces((0, 1)), FIRST)
         store.record_alert(alert("a"), notified=True)
+        store.file_changes("p01", LOW, lows(1))
         store.erase("p01")
         store.commit()
         for table in schema.PER_SUBJECT:

@@ -187,7 +187,7 @@ def test_a_store_moves_whole_and_goes_on(postgres, url, tmp_path):
         for offset in range(70_000):  # more chunks than one page, and some tails
             store.append_samples([sample(offset, offset / 7, subject=f"p0{offset % 3}")])
         store.file_changes("p02", LOW, lows(3))
-        store.append_readings(paces((0, 1.5), (1, 2.5)), FIRST, 1)
+        store.append_readings(paces((0, 1.5), (1, 2.5)), FIRST)
         store.record_alert(alert("old"), notified=True)
         store.save_checkpoint("p01", "walk", 0, 5, b"\0\xff")
         processor.outbox.add("mail", "p01", "topic", b"waiting")

@@ -48,9 +48,18 @@ def remove(log: Log, samples: Sequence[Sample]) -> list[Sample]:
     return removed
 
 
+def is_corrected_otherwise(log: Log, sample: Sample) -> bool:
+    """Whether `sample` would replace a correction."""
+    logged = log.samples(sample.subject, sample.signal, sample.time, sample.time) if sample.action else ()
+    return any(known.device == sample.device and _corrects_again(sample, known) for known in logged)
+
+
 def _supersedes(sample: Sample, known: Sample) -> bool:
-    corrected_again = sample.action == known.action == "correct" and not _agree(sample, known)
-    return corrected_again or _STANDING[sample.action] > _STANDING[known.action]
+    return _corrects_again(sample, known) or _STANDING[sample.action] > _STANDING[known.action]
+
+
+def _corrects_again(sample: Sample, known: Sample) -> bool:
+    return sample.action == known.action == "correct" and not _agree(sample, known)
 
 
 def _agree(one: Sample, other: Sample) -> bool:

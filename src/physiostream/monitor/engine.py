@@ -224,7 +224,7 @@ class Engine:
             for kind, rows in zip(plan.track.readings, step.rows, strict=True):
                 if len(rows):
                     outcome.readings.append(readings := Readings(name, kind, rows))
-                    self.log.append_readings(readings, plan.made_by, step.count)
+                    self.log.append_readings(readings, plan.made_by)
         if step.changes or name in self.desk.open:
             tell_step(self.desk, lane, step, present, now, outcome.events)
         lane.checkpoint(self.log)

@@ -31,7 +31,7 @@ def flawless_samples(text: bytes | str, subject: str | None) -> list[Sample] | N
             details = signal.details(*astuple(message)[:own_fields]) if signal.details else None
             whose = subject if subject and message.subject is None else sender(message.subject, subject)
             samples.append(to_sample(message, signal, whose, details))
-    except (ValueError, RecursionError):
+    except (msgspec.DecodeError, ValueError, RecursionError):
         return None
     return samples
 

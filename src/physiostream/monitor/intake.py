@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from physiostream.monitor.admission import is_corrected_otherwise
 from physiostream.monitor.boots import Boots, Clockless
 from physiostream.monitor.engine import Engine
 from physiostream.monitor.events import Record, Reject
@@ -40,23 +41,38 @@ class Intake:
         self._boots = Boots(engine)
         self.topics = list(dict.fromkeys([f"{self._inbox}#", *(device.topic for device in devices)]))
 
-    def take(self, messages: Iterable[Delivery], now: int) -> Outcome:
-        """Feed the engine. Bad input becomes rejects, and sinks nothing else."""
-        batch = _Batch()
+    def take(self, messages: Iterable[Delivery], now: int, arrived: int | None = None) -> Outcome:
+        """Feed the engine. Bad input becomes rejects, and sinks nothing else.
+
+        `arrived` is for messages that were kept from earlier. An uptime or a relative time counts from then.
+        """
+        batch, sent = _Batch(), now if arrived is None else arrived
         for message in messages:
             if message.payload:  # an empty one clears a retained message
                 batch.is_retained = message.retained
-                self._decode(message.topic, message.payload, now, batch)
+                self._decode(message.topic, message.payload, sent, batch)
         if batch.clockless:
-            times = self._boots.times([(subject, clockless) for subject, clockless, _ in batch.clockless], now)
+            times = self._boots.times([(subject, clockless) for subject, clockless, _ in batch.clockless], sent)
             for (subject, _, record), time in zip(batch.clockless, times, strict=True):
                 _parse([record | {"time": time}], subject, batch)
+        if arrived is not None:
+            self._refuse_second_corrections(batch)
         outcome = self._engine.feed(batch.samples, now)
         outcome.events[:0], outcome.skipped = batch.rejects, batch.skipped
         if batch.clockless:
             self._boots.save(outcome)
         outcome.events += list(receipts(self._engine.log, batch.samples, outcome.events))
         return outcome
+
+    def _refuse_second_corrections(self, batch: _Batch) -> None:
+        """Of two corrections the later stands, and a kept one may be the earlier."""
+        samples, batch.samples = batch.samples, []
+        for sample in samples:
+            if is_corrected_otherwise(self._engine.log, sample):
+                advice = "another correction was stored while this one was kept; send it again if it should stand"
+                batch.rejects.append(sample.reject("conflict", advice))
+            else:
+                batch.samples.append(sample)
 
     def _decode(self, topic: str, payload: bytes, now: int, batch: _Batch) -> None:
         subject: str | None = None

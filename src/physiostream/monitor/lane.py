@@ -72,7 +72,6 @@ class Step(Struct, gc=False):
 
     rows: Sequence[Floats]
     changes: dict[Watch, Floats]
-    count: int
 
 
 class Lane:
@@ -84,7 +83,7 @@ class Lane:
         if start.state:
             self.state = np.frombuffer(start.state, self.state.dtype).reshape(self.state.shape).copy()
         self.position, self.count, self.feeders = start.position, start.count, start.feeders
-        self.watched = [(at, watch, Condition.restored(*start.conditions.get(watch.name, ()))) for at, watch in watches]
+        self.watched = [(at, watch, Condition.restored(*start.conditions.get(watch.key, ()))) for at, watch in watches]
         """For each rule: the index of its reading, its watch, and where this subject stands with it."""
         self._saved_count, self._saved_number = start.count, start.number
         self._last_provisional = b""
@@ -119,7 +118,7 @@ class Lane:
                     changes[watch] = found
         except Exception as error:
             raise TrackError(type(error).__name__) from error
-        return Step(rows, changes, self.count)
+        return Step(rows, changes)
 
     def catch_up(self, log: Log) -> Iterator[Step]:
         """Run the log's samples from after `position`."""
@@ -149,7 +148,7 @@ class Lane:
         if self.count - self._saved_count < CHECKPOINT_EVERY:
             return
         self._saved_count, self._saved_number = self.count, (number := self._saved_number + 1)
-        conditions = {watch.name: (its.standing.tobytes(), its.trail) for _, watch, its in self.watched}
+        conditions = {watch.key: (its.standing.tobytes(), its.trail) for _, watch, its in self.watched}
         fingerprint, state = self.plan.made_by.fingerprint, self.state.tobytes()
         saved = Checkpoint(fingerprint, number, self.count, self.position, state, self.feeders, conditions)
         # Slots rotate like the Towers of Hanoi: a few checkpoints reach all the way back, and are dense near now.

@@ -43,8 +43,7 @@ class Log(Protocol):
 
     def replace_samples(self, subject: str, signal: str, start: int, end: int, samples: Sequence[Sample]) -> None: ...
 
-    def append_readings(self, readings: Readings, made_by: Provenance, serial: int) -> None:
-        """`serial` orders blocks that end at the same time."""
+    def append_readings(self, readings: Readings, made_by: Provenance) -> None: ...
 
     def drop_readings(self, subject: str, name: str, since: int) -> int | None:
         """Drop those made by samples from `since` on, and give the earliest `time` among them."""

@@ -41,6 +41,7 @@ class Measured(Track):
 
 @lru_cache(maxsize=2**17)
 def _origin(device: str, censored: Censored | None) -> int:
+    """Both in one number, since each further column would cost as much as the kernel."""
     return 3 * zlib.crc32(device.encode()) + ("below", None, "above").index(censored)
 
 

@@ -51,7 +51,7 @@ class MemoryLog:
         if not self._history:
             del kept[:-1]
 
-    def append_readings(self, readings: Readings, made_by: Provenance, serial: int) -> None:
+    def append_readings(self, readings: Readings, made_by: Provenance) -> None:
         pass
 
     def drop_readings(self, subject: str, name: str, since: int) -> int | None:

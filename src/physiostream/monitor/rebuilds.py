@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from physiostream.monitor.changes import CHANGE
 from physiostream.monitor.desk import Desk
@@ -48,6 +49,12 @@ class Marks:
         latest = self._waits.get(key, (END, now + LONGEST_WAIT_MS))[1]
         self._waits[key] = min(now + PAUSE_MS, latest), latest
 
+    def reach_back(self, subject: str, track: str, since: int) -> None:
+        """If a rebuild waits, make it start no later than this."""
+        if (known := self._marks.get((subject, track))) and since < known.since:
+            self._marks[subject, track] = mark = replace(known, since=since)
+            self._notes.put(subject, track, mark)
+
     def suspend(self, subject: str, track: str, since: int, now: int) -> None:
         """Keep a mark for after the next restart."""
         self.add(subject, track, Mark(since), now)
@@ -84,7 +91,7 @@ def rebuild(
             rows = step.rows[index]
             if len(rows := rows[rows[:, SAMPLE_TIME] >= since]):
                 outcome.readings.append(readings := Readings(subject, kind, rows))
-                log.append_readings(readings, plan.made_by, step.count)
+                log.append_readings(readings, plan.made_by)
                 revised.append(int(rows[:, kind.time_column].min()))
         if revised:
             outcome.events.append(Revised(subject, kind.name, to_datetime(min(revised))))

@@ -64,6 +64,8 @@ class Residents:
         except TrackError as error:
             events.append(self.quarantine(subject, plan, min(since, lane.position[0]), error, now))
             return None
+        # If its newest samples were taken out, new readings will land among theirs until the rebuild.
+        self._marks.reach_back(name, track.name, lane.position[0])
         subject.lanes[track.name] = lane
         return lane
 

@@ -23,8 +23,8 @@ def tell_step(desk: Desk, lane: Lane, step: Step, present: int, now: int, events
         if (changes := step.changes.get(watch)) is not None and len(changes):
             _tell_changes(desk, watch, watch.case(lane.subject), changes, present, now, events)
         # A breach that began in a backlog may still hold, and one that a rebuild ended may still be open.
-        phase, severity, time, score = condition.brief()
-        is_plain = phase == RESOLVED or (phase == FIRING and score > watch.threshold)
+        phase, severity, time, _ = condition.brief()
+        is_plain = phase == RESOLVED or watch.is_breaching(condition)
         if is_plain and time >= present - watch.fresh_ms and len(rows := step.rows[index]):
             case = watch.case(lane.subject)
             if desk.is_news(case, phase == FIRING, severity) and time >= rows[0, SAMPLE_TIME]:
@@ -35,7 +35,7 @@ def tell_rebuild(desk: Desk, lane: Lane, mark: Mark, present: int, now: int, eve
     """An old sample alone neither fires nor clears: it takes a fresh value that breaches, or an edit."""
     for _, watch, condition in lane.watched:
         case, standing = watch.case(lane.subject), watch.standing(condition)
-        if standing.firing and condition.brief()[-1] > watch.threshold and standing.time >= present - watch.fresh_ms:
+        if watch.is_breaching(condition) and standing.time >= present - watch.fresh_ms:
             desk.report(case, standing, now, events)
         elif mark.edited and not standing.firing:
             desk.report(case, replace(standing, time=max(standing.time, mark.since)), now, events)

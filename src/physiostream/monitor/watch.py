@@ -54,11 +54,13 @@ class Watch:
         self._column = kind.columns[paths[0]][1]
         self._sign = -1.0 if rule.below is not None or rule.falls is not None else 1.0
         self._is_level, self._per_ms = rule.below is not None or rule.above is not None, rule.per
-        self.threshold, clear, urgent = self._levels()
+        self._threshold, clear, urgent = self._levels()
         scoring = steps.CHANGES if rule.changes else steps.AMOUNT if rule.becomes is None else steps.BECOMES
         wanted = sum({1 << self._option(option) for option in rule.becomes or ()})
-        limits = self._sign, self.threshold, clear, urgent, rule.hold, rule.clear_hold, fresh_ms
+        limits = self._sign, self._threshold, clear, urgent, rule.hold, rule.clear_hold, fresh_ms
         self._test = np.array([(*limits, scoring, SEVERITIES.index(rule.severity), wanted, _NEXT_PHASE)], steps.TEST)
+        self.key = repr((name, kind.name, rule.field, scoring, self._sign, rule.per))
+        """Of its saved conditions. They outlast a change of its levels, but not of what it measures."""
         self.wording = Wording(
             name,
             kind.name,
@@ -76,6 +78,11 @@ class Watch:
         if self._per_ms:
             rows = self._rates(condition.trail, rows, self._per_ms)
         return steps.follow(condition.standing, self._test, self._columns, rows)
+
+    def is_breaching(self, condition: Condition) -> bool:
+        """It is firing, and its newest value is past the threshold, not merely short of the clear level."""
+        phase, _, _, score = condition.brief()
+        return phase == steps.FIRING and score > self._threshold
 
     def standing(self, condition: Condition) -> Change:
         """`condition` as it is at its newest row."""

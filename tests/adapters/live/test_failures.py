@@ -37,8 +37,8 @@ def mend(monkeypatch):
     """Until this is called, the engine fails on any message that holds 111.5, once it has taken it."""
     take = Intake.take
 
-    def faulty(intake, messages, now):
-        outcome = take(intake, messages, now)
+    def faulty(intake, messages, *times):
+        outcome = take(intake, messages, *times)
         if any(b"111.5" in message.payload for message in messages):
             raise ZeroDivisionError
         return outcome

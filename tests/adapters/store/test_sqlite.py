@@ -47,7 +47,7 @@ def test_a_long_history_adds_no_work_to_reading_a_little_of_it(tmp_path):
             store, steps = Store(database), []
             for start in range(0, 40 * chunks, 40):
                 store.append_samples([sample(start + offset) for offset in range(40)])
-                store.append_readings(paces(*[(start + offset, 1) for offset in range(40)]), FIRST, start)
+                store.append_readings(paces(*[(start + offset, 1) for offset in range(40)]), FIRST)
                 store.record_alert(alert(str(start), start), notified=True)
             store.commit()
             database._connection.set_progress_handler(lambda: steps.append(1), 1)

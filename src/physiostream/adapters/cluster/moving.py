@@ -20,7 +20,7 @@ _KEYS = {
     "makers": ("id",),
     "chunks": ("series", "time", "serial"),
     "tails": ("series",),
-    "wordings": ("id",),
+    "wordings": ("subject", "id"),
     "checkpoints": ("subject", "track", "slot"),
     "alerts": ("number",),
     "notes": ("subject", "kind", "key"),

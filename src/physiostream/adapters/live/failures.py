@@ -55,11 +55,11 @@ class Failures:
         if (kept := self._notes.get(subject, key)) is None:  # it has been erased meanwhile
             return Outcome()
         self._notes.put(subject, key, None)
-        # At the time of its arrival, because an uptime or a relative time counts from then.
-        return self._processor.intake.take([Incoming(kept.topic, kept.payload, kept.retained)], kept.arrived)
+        return self._processor.intake.take([Incoming(kept.topic, kept.payload, kept.retained)], now, kept.arrived)
 
     def has(self, subject: str) -> bool:
-        return any(owner == subject for owner, _ in self.waiting())
+        sql = "SELECT 1 FROM notes WHERE subject = ? AND kind = ? LIMIT 1"
+        return bool(self._processor.store.database.read(sql, subject, _NOTE))
 
     def drop_unowned(self) -> None:
         """For an erasure: a message whose subjects could not be read may be anybody's."""

@@ -20,6 +20,7 @@ _PUT = (
     "INSERT INTO alerts (id, subject, rule, time, notified, body, wording) VALUES (?, ?, ?, ?, ?, ?, ?)"
     " ON CONFLICT (id) DO NOTHING"
 )
+_PUT_WORDING = "INSERT INTO wordings (subject, text, id) VALUES (?, ?, ?) ON CONFLICT (subject, id) DO NOTHING"
 
 decode_alert = msgspec.json.Decoder(Alert).decode
 _decode_wording = msgspec.json.Decoder(Wording).decode
@@ -37,7 +38,8 @@ def stored_alerts(
 ) -> Iterator[StoredAlert]:
     whose, subjects = ("", ()) if subject is None else ("AND subject = ?", (subject,))
     sql = (
-        "SELECT number, subject, notified, body, (SELECT text FROM wordings WHERE wordings.id = wording) FROM alerts"
+        "SELECT number, subject, notified, body,"
+        " (SELECT text FROM wordings WHERE wordings.subject = alerts.subject AND wordings.id = wording) FROM alerts"
         f" WHERE number BETWEEN ? AND ? {whose} ORDER BY number {'DESC' if newest else 'ASC'} LIMIT 500"
     )
     first, last = (after + 1) // _CHANGES_A_ROW, (before - 1) // _CHANGES_A_ROW
@@ -69,7 +71,7 @@ class AlertWriter:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._waiting: list[Row] = []
-        self._wordings: dict[Wording, int] = {}
+        self._wordings: dict[tuple[str, bytes], int] = {}
 
     def record(self, alert: Alert, *, notified: bool) -> None:
         if notified:  # not an update, so that it gets a new number
@@ -79,35 +81,38 @@ class AlertWriter:
         self._waiting.append((alert.id, alert.subject, alert.rule, time, int(notified), body, None))
 
     def file(self, subject: str, wording: Wording, changes: Floats) -> None:
-        wording_id = self._wordings.get(wording) or self._own_wording(wording)
+        text = msgspec.json.encode(wording)
+        wording_id = self._wordings[subject, text] = _digest(text)
         for start in range(0, len(changes), _CHANGES_A_ROW):
-            self._add_block(subject, wording.rule, wording_id, changes[start : start + _CHANGES_A_ROW])
+            time, body = _packed(changes[start : start + _CHANGES_A_ROW])
+            name = f"{time:x}{_digest(subject.encode() + text + body):x}"  # the time first keeps the index compact
+            self._waiting.append((name, subject, wording.rule, time, 0, body, wording_id))
 
     def drop_unnotified(self, subject: str, rule: str, since: int) -> None:
+        """A block that begins earlier is cut short in place, so that the changes left keep their numbers."""
         self.flush()
-        sql = "DELETE FROM alerts WHERE subject = ? AND rule = ? AND time >= ? AND notified = 0 RETURNING wording, body"
-        for wording_id, body in self._database.write(sql, subject, rule, since):
-            changes = unpack_rows(body if wording_id else b"", CHANGE)
+        which = "FROM alerts WHERE subject = ? AND rule = ? AND time >= ? AND notified = 0"
+        for number, body in self._database.read(
+            f"SELECT number, body {which} AND wording IS NOT NULL", subject, rule, since
+        ):
+            changes = unpack_rows(body, CHANGE)
             if len(kept := changes[changes[:, SAMPLE_TIME] < since]):
-                self._add_block(subject, rule, wording_id, kept)
+                self._database.write("UPDATE alerts SET time = ?, body = ? WHERE number = ?", *_packed(kept), number)
+        self._database.write(f"DELETE {which}", subject, rule, since)
 
     def flush(self) -> None:
-        self._database.write_many(_PUT, self._waiting)
-        self._waiting.clear()
+        if self._waiting:
+            self._database.write_many(_PUT_WORDING, [(*key, number) for key, number in self._wordings.items()])
+            self._database.write_many(_PUT, self._waiting)
+            self.forget()
 
     def forget(self) -> None:
         self._waiting.clear()
         self._wordings.clear()
 
-    def _add_block(self, subject: str, rule: str, wording_id: int, changes: Floats) -> None:
-        time, body = int(changes.item(-1, SAMPLE_TIME)), pack_rows(changes, CHANGE)
-        name = f"{time:x}{_digest(f'{subject}/{rule}/'.encode() + body):x}"  # the time first keeps the index compact
-        self._waiting.append((name, subject, rule, time, 0, body, wording_id))
 
-    def _own_wording(self, wording: Wording) -> int:
-        text = msgspec.json.encode(wording)
-        self._database.write("INSERT INTO wordings VALUES (?, ?) ON CONFLICT (id) DO NOTHING", _digest(text), text)
-        return self._wordings.setdefault(wording, _digest(text))
+def _packed(changes: Floats) -> tuple[int, bytes]:
+    return int(changes.item(-1, SAMPLE_TIME)), pack_rows(changes, CHANGE)
 
 
 def _digest(data: bytes) -> int:

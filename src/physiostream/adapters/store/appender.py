@@ -15,15 +15,12 @@ from physiostream.monitor.times import BEGINNING
 ROWS_A_TAIL = 32
 """A longer tail compresses better, and costs more to write again at each commit."""
 _CACHED_SERIES, _SEALED_AT_ONCE = 500_000, 500
-_FIND_SERIES = (
-    f"SELECT id, coalesce({LAST_TIME}, {BEGINNING}), coalesce(maker, 0), coalesce(blocks, 0)"
-    " FROM series LEFT JOIN tails ON tails.series = id WHERE subject = ? AND kind = ? AND name = ?"
-)
-_PUT_CHUNK = (
-    "INSERT INTO chunks (series, time, serial, maker, blocks, data, compressed) VALUES (?, ?, ?, ?, ?, ?, ?)"
-    " ON CONFLICT (series, time, serial) DO UPDATE"
-    " SET maker = excluded.maker, blocks = excluded.blocks, data = excluded.data, compressed = excluded.compressed"
-)
+_FIND_SERIES = f"""
+    SELECT id, coalesce({LAST_TIME}, {BEGINNING}),
+        coalesce(serial, (SELECT serial FROM chunks WHERE series = id ORDER BY time DESC, serial DESC LIMIT 1), 0),
+        coalesce(maker, 0), coalesce(blocks, 0)
+    FROM series LEFT JOIN tails ON tails.series = id WHERE subject = ? AND kind = ? AND name = ?"""
+_PUT_CHUNK = "INSERT INTO chunks (series, time, serial, maker, blocks, data, compressed) VALUES (?, ?, ?, ?, ?, ?, ?)"
 _GROW_TAIL = (
     "INSERT INTO tails (series, time, serial, maker, blocks, data) VALUES (?, ?, ?, ?, 1, ?)"
     " ON CONFLICT (series) DO UPDATE SET time = excluded.time, serial = excluded.serial, blocks = tails.blocks + 1,"
@@ -38,6 +35,8 @@ Key = tuple[str, Kind, str]
 class _Series:
     id: int
     last: int = BEGINNING
+    serial: int = 0
+    """Of its last chunk. Serials order the chunks that end at one time."""
     tail_maker: int = 0
     tail_rows: int = 0
     """After a restart it counts blocks, which only lets that one tail grow longer."""
@@ -52,19 +51,21 @@ class Appender:
         self._blocks: list[Row] = []
         self._full: dict[int, _Series] = {}
 
-    def append(self, key: Key, first: int, last: int, count: int, data: bytes, maker: int = 0, serial: int = 0) -> None:
-        """Add a block of `count` rows, whose times run from `first` to `last`. Samples have no maker or serial."""
+    def append(self, key: Key, first: int, last: int, count: int, data: bytes, maker: int = 0) -> None:
+        """Add a block of `count` rows, whose times run from `first` to `last`. Samples have no maker."""
         series = self._series.get(key) or self._find(key)
-        joins_tail = count < ROWS_A_TAIL and first >= series.last
-        if last >= series.last:
-            series.last = last
-            if series.tail_rows and not (joins_tail and maker == series.tail_maker):  # a tail is always the last chunk
-                self._full[series.id] = series
-                self.flush()
-        if not joins_tail:
-            self._add_chunk(series.id, last, serial, maker, 1, data)
+        if last < series.last:
+            self._add_chunk(series.id, last, self._next_serial(series, last), maker, 1, data)
             return
-        self._blocks.append((series.id, last, serial, maker, data))
+        joins_tail = count < ROWS_A_TAIL and first >= series.last
+        if series.tail_rows and not (joins_tail and maker == series.tail_maker):  # a tail is always the last chunk
+            self._full[series.id] = series
+            self.flush()
+        series.last, series.serial = last, series.serial + 1 if last == series.last else 0
+        if not joins_tail:
+            self._add_chunk(series.id, last, series.serial, maker, 1, data)
+            return
+        self._blocks.append((series.id, last, series.serial, maker, data))
         series.tail_maker = maker
         series.tail_rows += count
         if series.tail_rows >= ROWS_A_TAIL:
@@ -92,6 +93,11 @@ class Appender:
         """Drop what waits, and all that is known of the tables."""
         for held in (self._series, self._chunks, self._blocks, self._full):
             held.clear()
+
+    def _next_serial(self, series: _Series, time: int) -> int:
+        self.flush()
+        sql = "SELECT coalesce(max(serial) + 1, 0) FROM chunks WHERE series = ? AND time = ?"
+        return int(self._database.read(sql, series.id, time)[0][0])
 
     def _seal(self, some: list[_Series]) -> None:
         which = ", ".join("?" * len(some))

@@ -74,12 +74,13 @@ MIGRATIONS = (
     CREATE TABLE tails (
         series {key}, time BIGINT NOT NULL, serial BIGINT NOT NULL, maker BIGINT NOT NULL, blocks INTEGER NOT NULL,
         data {blob} NOT NULL);
-    CREATE TABLE wordings (id {key}, text {blob} NOT NULL);
+    CREATE TABLE wordings (
+        subject {name} NOT NULL, id BIGINT NOT NULL, text {blob} NOT NULL, PRIMARY KEY (subject, id));
     ALTER TABLE alerts ADD COLUMN wording BIGINT;
     CREATE INDEX alerts_told ON alerts (subject, number) WHERE notified = 1
     """,
 )
-PER_SUBJECT = ("series", "checkpoints", "alerts", "notes", "outbox")
+PER_SUBJECT = ("series", "checkpoints", "alerts", "wordings", "notes", "outbox")
 """The tables with rows about one person, besides `chunks` and `tails`."""
 
 

@@ -65,12 +65,12 @@ class Store(Reader):
         if merged := [*before, *samples, *after]:
             self.append_samples(merged)
 
-    def append_readings(self, readings: Readings, made_by: Provenance, serial: int) -> None:
+    def append_readings(self, readings: Readings, made_by: Provenance) -> None:
         kind, rows = readings.kind, readings.rows
         maker = self._maker_ids.get((made_by, kind)) or self._own_maker(made_by, kind)
         is_short = len(rows) <= ROWS_A_CHUNK
         for some in (rows,) if is_short else [rows[at] for at in pieces(rows[:, SAMPLE_TIME].tolist())]:
-            self._append_rows(readings.subject, kind, some, maker, serial)
+            self._append_rows(readings.subject, kind, some, maker)
 
     def drop_readings(self, subject: str, name: str, since: int) -> int | None:
         earliest, kept = None, []
@@ -78,7 +78,7 @@ class Store(Reader):
             maker = self.maker(chunk.maker)
             rows = maker.rows(chunk)
             if cut := int(rows[:, SAMPLE_TIME].searchsorted(since)):
-                kept.append((maker.kind, rows[:cut], chunk.maker or 0, chunk.serial))
+                kept.append((maker.kind, rows[:cut], chunk.maker or 0))
             earliest = min(earliest or END, int(rows[cut:, maker.kind.time_column].min()))
         if earliest is not None:
             self._appender.delete((subject, "readings", name), since, END)
@@ -132,10 +132,10 @@ class Store(Reader):
         self._appender.flush()
         self._alert_writer.flush()
 
-    def _append_rows(self, subject: str, kind: ReadingKind, rows: Floats, maker: int, serial: int) -> None:
+    def _append_rows(self, subject: str, kind: ReadingKind, rows: Floats, maker: int) -> None:
         first, last = int(rows.item(0, SAMPLE_TIME)), int(rows.item(-1, SAMPLE_TIME))
         key: Key = subject, "readings", kind.name
-        self._appender.append(key, first, last, len(rows), pack_rows(rows, kind), maker, serial)
+        self._appender.append(key, first, last, len(rows), pack_rows(rows, kind), maker)
 
     def _own_maker(self, made_by: Provenance, kind: ReadingKind) -> int:
         layout = json.dumps(kind.describe())
