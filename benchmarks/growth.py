@@ -1,10 +1,10 @@
 """What a glucose sample costs as the cohort and the history grow."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections import deque
 from statistics import median
 
 from live_speed import rig, warmed_feed
+from msgspec.structs import replace
 from workloads import in_batches, messages, people, print_table, seconds, stored_engine, take
 
 from physiostream.adapters.clock import now
@@ -33,16 +33,20 @@ def _backlog_us(subjects: int, seed: int) -> float:
 
 
 def _replay_us(subjects: int, seed: int) -> float:
-    """With every event made, and without reading or printing."""
-    steps = max(30, 10 * TIMED // subjects)
-    cohort = people("glucose", subjects, steps, seed)
-    samples = [parse_sample(own[step], who) for step in range(steps) for who, own in cohort.items()]
-    pages: Iterator[object] = (page for outcome in replay(samples, now()) for page in outcome.pages())
-    return 1e6 * seconds(partial(sum, (1 for _ in pages))) / len(samples)
+    """For 100 samples each, with every event made, and without reading or printing."""
+
+    def run() -> None:
+        samples = (replace(own[step], subject=who) for step in range(100) for who, own in cohort.items())
+        for outcome in replay(samples, now()):
+            deque(outcome.pages(), 0)
+
+    lives = [[parse_sample(record, "any") for record in own] for own in people("glucose", 3, 100, seed).values()]
+    cohort = {f"s{number}": lives[number % 3] for number in range(subjects)}
+    starting = min(seconds(lambda: list(replay([], now()))) for _ in range(5))
+    return 1e6 * (median(seconds(run) for _ in range(1 + 4000 // subjects)) - starting) / (100 * subjects)
 
 
 def growth(seed: int) -> None:
-    _replay_us(1, seed)  # loads the kernels
     rows = (
         [
             f"{subjects:,}",

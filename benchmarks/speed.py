@@ -3,7 +3,6 @@
 import argparse
 import gc
 import multiprocessing
-import resource
 import subprocess
 import time
 from collections.abc import Callable
@@ -13,14 +12,27 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import live_speed
+import psutil
 from growth import growth
-from workloads import TRACKS, encode, messages, people, print_table, seconds, stored_engine, take, write_file
+from workloads import (
+    TRACKS,
+    encode,
+    in_batches,
+    messages,
+    people,
+    print_table,
+    seconds,
+    stored_engine,
+    take,
+    write_file,
+)
 
 from physiostream.adapters.cli import GC_THRESHOLDS
 from physiostream.adapters.clock import now
 from physiostream.adapters.config import Config
 from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.live.runner import settle_memory
+from physiostream.adapters.store.outbox import MQTT
 from physiostream.adapters.store.sqlite import FILE_NAME, own_store
 from physiostream.adapters.store.store import Store
 from physiostream.monitor.engine import Clock, Engine
@@ -87,15 +99,18 @@ def files(seed: int) -> None:
 def _crowd(track: str, seed: int) -> list[object]:
     with stored_engine() as (processor, _):
         take(processor, messages(people(track, 100_000, 5, seed), 5))
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+        held = psutil.Process().memory_info().rss / 1e9
         processor.transact(lambda now: processor.engine.tick(now + DAY))
-        return [track, peak, processor.engine.subjects_in_memory]
+        return [track, held, processor.engine.subjects_in_memory]
 
 
 def size(seed: int) -> None:
     def on_disk(track: str, each: int, clock: Clock = "wall") -> float:
         with stored_engine(clock) as (processor, data):
-            take(processor, messages(people(track, 20, 3000, seed), each), 20)
+            for feed in in_batches(messages(people(track, 20, 3000, seed), each), 500):
+                take(processor, iter(feed), 20)
+                processor.outbox.trim(MQTT, 0)  # as a broker's confirmations would
+            processor.store.commit()
             processor.store.database.scrub()
             return (data / FILE_NAME).stat().st_size / 60_000
 
@@ -111,7 +126,7 @@ def size(seed: int) -> None:
     print_table("Bytes on disk for a sample and its readings", header, rows)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
         crowds = fresh.map(_crowd, ["glucose", "leptin"], [seed] * 2)
-        print_table("100,000 subjects", ["Track", "Peak GB", "In memory after a quiet day"], crowds)
+        print_table("100,000 subjects", ["Track", "GB", "In memory after a quiet day"], crowds)
 
 
 def restart(seed: int) -> None:

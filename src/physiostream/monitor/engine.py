@@ -1,8 +1,9 @@
 """The engine: it takes samples and the time, and gives readings and events. It does no input or output."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
+from itertools import islice
 
 import numpy as np
 from msgspec import Struct
@@ -31,6 +32,8 @@ from physiostream.monitor.watch import Condition
 
 __all__ = ["Clock", "Engine"]
 
+_SUBJECTS_AT_ONCE = 32
+"""Enough to share the cost of making columns, and few enough to stay in the processor's cache."""
 _REBUILT_SAMPLES_A_TICK = 5000
 _PROVISIONALS_A_TICK = 40
 
@@ -90,15 +93,10 @@ class Engine:
 
     def feed(self, samples: Iterable[Sample], now: int, *, notify: bool = True) -> Outcome:
         """Take samples in any order. Without `notify` they are history, however fresh."""
-        outcome, admissions = Outcome(), []
-        for name, own in _by_subject(samples).items():
-            subject = self._residents.load(name, now)
-            if own := self._gate.screen(own, subject.newest, now, outcome.events):
-                admissions.append(self._admit(subject, own, now, outcome))
-            elif not subject.newest:
-                self._residents.forget(name)
-        for admission, arrival in zip(admissions, arrivals([one.samples for one in admissions]), strict=True):
-            if admission.samples:
+        outcome = Outcome()
+        admissions = self._admissions(samples, now, outcome)
+        while some := list(islice(admissions, _SUBJECTS_AT_ONCE)):
+            for admission, arrival in zip(some, arrivals([one.samples for one in some]), strict=True):
                 self._run(admission, arrival, now, notify, outcome)
         self._residents.evict(now)
         return outcome
@@ -148,7 +146,7 @@ class Engine:
     def remove(self, samples: Iterable[Sample], now: int) -> int:
         """Take samples out of the log as if they had never come, and give how many. Rebuilds follow."""
         count = 0
-        for name, own in _by_subject(samples).items():
+        for name, own in _by_subject(samples):
             was_counted = bool(self.log.newest(name))
             for signal, part in by_signal(own).items():
                 removed = remove(self.log, part)
@@ -172,6 +170,15 @@ class Engine:
         self.desk.open.pop(name, None)
         self.marks.forget(name)
         self.silence.forget(name)
+
+    def _admissions(self, samples: Iterable[Sample], now: int, outcome: Outcome) -> Iterator[_Admission]:
+        for name, own in _by_subject(samples):
+            subject = self._residents.load(name, now)
+            if not (own := self._gate.screen(own, subject.newest, now, outcome.events)):
+                if not subject.newest:
+                    self._residents.forget(name)
+            elif (admission := self._admit(subject, own, now, outcome)).samples:
+                yield admission
 
     def _admit(self, subject: Subject, samples: list[Sample], now: int, outcome: Outcome) -> _Admission:
         parts, before, lanes = by_signal(samples), subject.newest.copy(), []
@@ -292,10 +299,10 @@ def _fed_by(plans: list[Plan], signals: tuple[str, ...]) -> list[Plan]:
     return list(dict.fromkeys(plan for signal in signals for plan in plans if signal in plan.track.signals))
 
 
-def _by_subject(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
+def _by_subject(samples: Iterable[Sample]) -> Iterator[tuple[str, list[Sample]]]:
     groups: dict[str, list[Sample]] = defaultdict(list)
     for sample in samples:
         groups[sample.subject].append(sample)
-    for group in groups.values():
+    for name, group in groups.items():
         group.sort(key=sample_order)
-    return groups
+        yield name, group
