@@ -1,7 +1,9 @@
 """The history of alerts. A row is one live change as it was sent, or a block of changes that nobody was told."""
 
 import hashlib
+from base64 import b64encode
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -81,11 +83,12 @@ class AlertWriter:
         self._waiting.append((alert.id, alert.subject, alert.rule, time, int(notified), body, None))
 
     def file(self, subject: str, wording: Wording, changes: Floats) -> None:
-        text = msgspec.json.encode(wording)
-        wording_id = self._wordings[subject, text] = _digest(text)
+        text, wording_id = _stored(wording)
+        self._wordings[subject, text] = wording_id
         for start in range(0, len(changes), _CHANGES_A_ROW):
             time, body = _packed(changes[start : start + _CHANGES_A_ROW])
-            name = f"{time:x}{_digest(subject.encode() + text + body):x}"  # the time first keeps the index compact
+            # Short, and with the time first, since a row may hold one change and the index must stay compact.
+            name = b64encode(time.to_bytes(6) + _digest(subject.encode() + text + body)).decode()
             self._waiting.append((name, subject, wording.rule, time, 0, body, wording_id))
 
     def drop_unnotified(self, subject: str, rule: str, since: int) -> None:
@@ -115,5 +118,12 @@ def _packed(changes: Floats) -> tuple[int, bytes]:
     return int(changes.item(-1, SAMPLE_TIME)), pack_rows(changes, CHANGE)
 
 
-def _digest(data: bytes) -> int:
-    return int.from_bytes(hashlib.blake2s(data, digest_size=6).digest(), signed=True)
+@lru_cache(maxsize=1024)
+def _stored(wording: Wording) -> tuple[bytes, int]:
+    """Its text and its id."""
+    text = msgspec.json.encode(wording)
+    return text, int.from_bytes(_digest(text), signed=True)
+
+
+def _digest(data: bytes) -> bytes:
+    return hashlib.blake2s(data, digest_size=6).digest()
