@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,6 +25,8 @@ from support import free_port, wait_until  # isort: skip
 
 HANDWRITTEN = [sys.executable, str(Path(__file__).with_name("handwritten.py"))]
 SUBJECTS, WARM_UP = 200, 20
+SHAPES = (150, 1), (1000, 100)
+"""Samples of each subject in a round, and in a message."""
 
 
 class Rig:
@@ -87,19 +89,17 @@ def warmed_feed(engine: Rig, track: str, subjects: int, count: int, each: int, s
     return publishes(messages(cohort, each, WARM_UP))
 
 
+def _rate(engine: Rig, run: Callable[[list[bytes]], float], track: str, count: int, each: int, seed: int) -> float:
+    """Samples a second: the median of three rounds, in which each subject sends `count`."""
+    feeds = (warmed_feed(engine, track, SUBJECTS, count, each, seed, f"r{each}-{number}") for number in range(3))
+    return SUBJECTS * count / statistics.median(map(run, feeds))
+
+
 def beside_handwritten(seed: int) -> None:
     rows = []
     for kind in ("handwritten", "Mosquitto"):
         with rig(kind) as engine:
-            rates = [
-                statistics.median(
-                    SUBJECTS
-                    * count
-                    / engine.drain(warmed_feed(engine, "glucose", SUBJECTS, count, each, seed, f"r{each}-{n}"))
-                    for n in range(3)
-                )
-                for count, each in ((100, 1), (500, 100))
-            ]
+            rates = [_rate(engine, engine.drain, "glucose", count, each, seed) for count, each in SHAPES]
             waits = [_latencies_ms(engine, seed, f"l{n}") for n in range(3)]
             rows.append(
                 [kind, *rates, *(statistics.median(one[int(q * len(one))] for one in waits) for q in (0.5, 0.99))]
@@ -132,15 +132,12 @@ def every_track(seed: int) -> None:
         with rig(kind) as engine:
             run = engine.drain if kind == "Mosquitto" else engine.send
             for track in TRACKS:
-                for count, each in ((100, 1), (300, 100)):
-                    rates[track].append(
-                        SUBJECTS * count / run(warmed_feed(engine, track, SUBJECTS, count, each, seed, f"b{each}"))
-                    )
+                rates[track] += [_rate(engine, run, track, count, each, seed) for count, each in SHAPES]
             for track in TRACKS if kind == "embedded" else ():
                 rates[track] += [_posted(engine, track, count, each, seed) for count, each in ((10, 1), (2000, 1000))]
     with rig("Mosquitto", "samples") as engine:
         for track in TRACKS:
-            rates[track].append(SUBJECTS * 100 / engine.drain(warmed_feed(engine, track, SUBJECTS, 100, 1, seed, "a")))
+            rates[track].append(_rate(engine, engine.drain, track, *SHAPES[0], seed))
     header = ["Track", "Mosquitto, 1", "100", "Embedded, 1", "100", "HTTP, 1", "1,000", "Every alert sent, 1"]
     print_table("Samples a second, by samples a message", header, list(rates.values()))
 
