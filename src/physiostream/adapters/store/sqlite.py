@@ -17,7 +17,7 @@ _PRAGMAS = (
     "journal_mode = WAL",
     "synchronous = FULL",  # a commit survives a power cut, so it may be acknowledged
     "secure_delete = ON",  # an erased person leaves nothing in free pages
-    "cache_size = -65536",
+    "cache_size = -16384",
     "wal_autocheckpoint = 4000",
 )
 _BUSY_TIMEOUT_S = 30
