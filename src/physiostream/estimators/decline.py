@@ -49,21 +49,20 @@ class DeclineDetector:
         `state` is one `DECLINE` record. A row of `progress` has the sample's session, as any number but 0, then that
         session's size and summary so far. A summary of NaN says nothing.
         """
-        person, done = state[0], 0
+        person, done, verdict = state[0], 0, _verdict(state[0])
         for index in np.isfinite(progress[:, 2]).nonzero()[0].tolist():
-            verdicts[done:index] = _verdict(person)
-            self._observe(person, *progress[index].tolist())
-            done = index
-        verdicts[done:] = _verdict(person)
+            if self._observe(person, *progress[index].tolist()):
+                verdicts[done:index], verdict, done = verdict, _verdict(person), index
+        verdicts[done:] = verdict
 
-    def _observe(self, person: Any, session: float, size: float, summary: float) -> None:
-        if session != person["session"]:
+    def _observe(self, person: Any, session: float, size: float, summary: float) -> bool:
+        """Give whether the verdict may have changed."""
+        if is_new := session != person["session"]:
             _judge(person)  # in case the last session was too short to be judged in its time
             self._open_session(person)
             person["session"], person["usual_size"] = session, person["size"]
         person["summaries"][person["count"] - 1], person["size"] = summary, size
-        if size >= _NEARLY * person["usual_size"]:
-            _judge(person)
+        return bool((size >= _NEARLY * person["usual_size"] and _judge(person)) or is_new)
 
     def _open_session(self, person: Any) -> None:
         history = person["summaries"][: person["count"]].tolist()
@@ -99,9 +98,11 @@ def _verdict(person: Any) -> tuple[float, float]:
     return (person["baseline"], min(person["declined_for"], 1)) if person["count"] > FEWEST_BASELINE else (nan, nan)
 
 
-def _judge(person: Any) -> None:
-    if person["count"] > FEWEST_BASELINE and not person["declined_for"] and _has_declined(person):
+def _judge(person: Any) -> bool:
+    """Give whether a decline begins."""
+    if begins := person["count"] > FEWEST_BASELINE and not person["declined_for"] and _has_declined(person):
         person["declined_for"] = 1
+    return bool(begins)
 
 
 def drift_test() -> Any:
