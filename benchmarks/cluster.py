@@ -1,4 +1,4 @@
-"""Measure a local cluster, and Dask. Name the parts to run: takeover, puback, costs, dask. By default, all.
+"""Measure a local cluster, and Dask. Name the parts to run: takeover, puback, costs, disk, dask. By default, all.
 
 python benchmarks/cluster.py takeover dask
 """
@@ -23,9 +23,13 @@ sys.path[:0] = [str(ROOT / folder) for folder in ("deploy", "tests", "tests/clus
 from load import SWING_RULE, Load, connected, hang_up, leaders  # noqa: E402
 from local_cluster import LocalCluster, LocalPostgres  # noqa: E402
 from support import COMMAND, wait_until  # noqa: E402
+from workloads import messages, people, take  # noqa: E402
 
-from physiostream.adapters.store.postgres import Postgres  # noqa: E402
+from physiostream.adapters.config import Config  # noqa: E402
+from physiostream.adapters.live.processor import Processor  # noqa: E402
+from physiostream.adapters.store.postgres import Postgres, create_postgres  # noqa: E402
 from physiostream.adapters.store.reader import Reader  # noqa: E402
+from physiostream.adapters.store.store import Store  # noqa: E402
 
 SUBJECTS, ROUNDS, CONNECTIONS = 10_000, 3, 6
 
@@ -94,7 +98,7 @@ def cpu_seconds(processes):
 
 def costs():
     """Each message is one numbered glucose sample, and brings a receipt and a retained forecast."""
-    with running() as (postgres, cluster, reader):
+    with running() as (postgres, cluster, _):
         groups = {"workers": cluster.workers, "NATS": cluster.nodes, "PostgreSQL": [postgres.server]}
         devices = [connected(cluster.mqtt_ports[index % 3]) for index in range(CONNECTIONS)]
         heard, start = [], round(time.time()) - 86_400
@@ -108,27 +112,31 @@ def costs():
             wait_until(lambda: len(heard) >= SUBJECTS * seq, 300)
             return time.monotonic() - began
 
-        def size():
-            return reader.database.read("SELECT pg_total_relation_size('chunks')")[0][0]
-
         def memory():
             return sum(psutil.Process(worker.process.pid).memory_info().rss for worker in cluster.workers)
 
         time.sleep(25)  # until the dashboards have loaded
         empty = memory()
         send_round(1)
-        before, stored = {name: cpu_seconds(group) for name, group in groups.items()}, size()
+        before = {name: cpu_seconds(group) for name, group in groups.items()}
         seconds, count = sum(send_round(seq) for seq in range(2, ROUNDS + 2)), SUBJECTS * ROUNDS
         print(f"{count / seconds:.0f} messages/s, with everything on this machine")
         for name, group in groups.items():
             print(f"  {name}: {(cpu_seconds(group) - before[name]) / count * 1e6:.0f} µs of CPU a message")
-        print(f"  {(size() - stored) / count:.0f} bytes a sample in PostgreSQL")
         print(f"  {empty / 2e6:.0f} MB a worker, and {(memory() - empty) / SUBJECTS / 1e3:.1f} kB a subject")
         for client in (*devices, listener):
             hang_up(client)
         with Load(cluster.mqtt_ports[0], "load", 48, 200) as load:
             waited = longest_wait(load, cluster.workers[0].kill)
             print(f"  a worker with {SUBJECTS // 2} subjects is killed: {waited:.1f} s without a receipt")
+
+
+def disk():
+    """Samples and readings at one a commit. The tails are rewritten in place, so they do not grow with history."""
+    with running() as (postgres, _, _), closing(create_postgres(postgres.new_database())) as database:
+        take(Processor(Config(), Store(database)), messages(people("glucose", 20, 2000, 1), 1), 20)
+        size = database.read("SELECT pg_total_relation_size('chunks')")[0][0]
+        print(f"{size / 40_000:.0f} bytes a sample in PostgreSQL")
 
 
 def dask():
@@ -154,7 +162,7 @@ def dask():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (takeover, puback, costs, dask)}
+    parts = {part.__name__: part for part in (takeover, puback, costs, disk, dask)}
     for part in [parts[name] for name in sys.argv[1:] or parts]:
         print(f"# {part.__name__}: {os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f} before", flush=True)
         part()
