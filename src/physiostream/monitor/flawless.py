@@ -1,6 +1,6 @@
 """From JSON straight to samples, for the usual case: only fields that we know, and nothing wrong with them.
 
-It is twice as quick as a walk through dicts, and makes the same checks. Anything else is left to `parse_sample`.
+It is about twice as quick as a walk through dicts, and makes the same checks. Anything else is left to `parse_sample`.
 """
 
 from functools import reduce

@@ -51,14 +51,15 @@ def _extremes(devices: Floats, times: Floats, values: Floats, origins: Ints, in_
     for i in range(len(times)):
         device, value = origins[i] // 3, values[i] + (origins[i] % 3 - 1) * CENSORED_BY
         lowest = highest = value
-        place = 0  # its own, or else that of the device that has been quiet longest
+        own, quietest = -1, 0
         for other in range(len(devices)):
-            if devices[place, _DEVICE] != device and devices[other, _TIME] < devices[place, _TIME]:
-                place = other
+            if devices[other, _TIME] < devices[quietest, _TIME]:
+                quietest = other
             if devices[other, _DEVICE] == device:
-                place = place if devices[place, _DEVICE] == device else other
+                own = other if own < 0 else own
             elif times[i] - devices[other, _TIME] < in_use_ms:
                 lowest, highest = min(lowest, devices[other, _VALUE]), max(highest, devices[other, _VALUE])
+        place = quietest if own < 0 else own
         devices[place, _DEVICE], devices[place, _TIME], devices[place, _VALUE] = device, times[i], value
         rows[i, 0], rows[i, 1], rows[i, 2], rows[i, 3] = times[i], 0, lowest, highest
     return rows

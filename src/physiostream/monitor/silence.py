@@ -77,7 +77,7 @@ class Silence:
             self._heard(part, newest.get(signal, BEGINNING), now)
 
     def follow(self, samples: Sequence[Sample], newest: dict[str, int], events: list[Event]) -> None:
-        """Hear one subject's new, ordered samples, and judge it on its own clock. It brings `newest` up to date.
+        """Hear one subject's new, ordered samples, and judge it on its own clock. It may change `newest`.
 
         That clock stands still while the engine hears nothing, so there is no grace period.
         """

@@ -53,7 +53,7 @@ class Watch:
         self._columns = np.array([kind.columns[path][0] for path in paths], np.int64)
         self._column = kind.columns[paths[0]][1]
         self._sign = -1.0 if rule.below is not None or rule.falls is not None else 1.0
-        self._is_level, self._per_ms = rule.below is not None or rule.above is not None, rule.per
+        self._is_level = rule.below is not None or rule.above is not None
         self._threshold, clear, urgent = self._levels()
         scoring = steps.CHANGES if rule.changes else steps.AMOUNT if rule.becomes is None else steps.BECOMES
         wanted = sum({1 << self._option(option) for option in rule.becomes or ()})
@@ -75,8 +75,8 @@ class Watch:
 
     def follow(self, condition: Condition, rows: Floats) -> Floats | None:
         """Advance `condition` over `rows`, and give rows of `CHANGE`. With none, and nothing firing, it gives None."""
-        if self._per_ms:
-            rows = self._rates(condition.trail, rows, self._per_ms)
+        if self.rule.per:
+            rows = self._rates(condition.trail, rows, self.rule.per)
         return steps.follow(condition.standing, self._test, self._columns, rows)
 
     def is_breaching(self, condition: Condition) -> bool:

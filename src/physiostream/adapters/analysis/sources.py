@@ -2,14 +2,12 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 
 from physiostream.adapters.analysis.cohort import SIGNALS_USED
 from physiostream.adapters.files import ReadOptions, read_samples
-from physiostream.adapters.store import places
+from physiostream.adapters.store import listings, places
 from physiostream.adapters.store.exports import chosen
-from physiostream.adapters.store.reader import Reader
 from physiostream.monitor.events import Reject
 from physiostream.monitor.samples import Sample
 
@@ -38,8 +36,6 @@ def from_files(files: Sequence[Path], options: ReadOptions, *, visits: bool) -> 
 
 def from_store(data: str | None, subject: str | None) -> dict[str, list[Sample]]:
     """One moment of the store, whether or not its engine is running."""
-    with closing(places.visit(places.place_of(data))) as database:
-        database.read("BEGIN")
-        reader = Reader(database)
+    with listings.reading(places.place_of(data)) as reader:
         subjects = chosen(reader, [subject] if subject else None)
         return {"": [sample for who in subjects for signal in SIGNALS_USED for sample in reader.samples(who, signal)]}

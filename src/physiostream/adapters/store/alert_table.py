@@ -73,7 +73,7 @@ class AlertWriter:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._waiting: list[Row] = []
-        self._wordings: dict[tuple[str, bytes], int] = {}
+        self._wordings: set[tuple[str, bytes, int]] = set()
 
     def record(self, alert: Alert, *, notified: bool) -> None:
         if notified:  # not an update, so that it gets a new number
@@ -84,7 +84,7 @@ class AlertWriter:
 
     def file(self, subject: str, wording: Wording, changes: Floats) -> None:
         text, wording_id = _stored(wording)
-        self._wordings[subject, text] = wording_id
+        self._wordings.add((subject, text, wording_id))
         for start in range(0, len(changes), _CHANGES_A_ROW):
             time, body = _packed(changes[start : start + _CHANGES_A_ROW])
             # Short, and with the time first, since a row may hold one change and the index must stay compact.
@@ -105,7 +105,7 @@ class AlertWriter:
 
     def flush(self) -> None:
         if self._waiting:
-            self._database.write_many(_PUT_WORDING, [(*key, number) for key, number in self._wordings.items()])
+            self._database.write_many(_PUT_WORDING, list(self._wordings))
             self._database.write_many(_PUT, self._waiting)
             self.forget()
 

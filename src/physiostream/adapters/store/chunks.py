@@ -4,15 +4,17 @@ A chunk is one or more blocks, as they arrived, and is keyed by its last time. T
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import Any, Literal, NamedTuple
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 import zstandard
 from msgspec.structs import astuple
 
 from physiostream.adapters.store.schema import Database, Row
+from physiostream.estimators.kernel import Floats
 from physiostream.monitor.samples import Sample
 from physiostream.monitor.signals import SIGNALS
 from physiostream.monitor.times import BEGINNING
@@ -34,6 +36,7 @@ _PAGE = """
 _OLDEST_FIRST, _NEWEST_FIRST = _PAGE.format(order="ASC"), _PAGE.format(order="DESC")
 _ARRAY_OF = b"\xdd"  # msgpack's header for an array, before four bytes of length
 
+_Block = TypeVar("_Block", Sequence[Sample], Floats)
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -63,13 +66,15 @@ def last_chunk(database: Database, series: int) -> Chunk | None:
     return next(map(_chunk, database.read(_NEWEST_FIRST, *(series, BEGINNING, -1, 1) * 2)), None)
 
 
-def pieces(times: Sequence[float]) -> Iterator[slice]:
+def pieces(block: _Block, time_of: Callable[[Any], float]) -> list[_Block]:
     """Cut a block into chunks, never between two rows with one time."""
-    start = 0
-    while start < len(times):
-        stop = bisect_right(times, times[min(start + ROWS_A_CHUNK, len(times)) - 1], start)
-        yield slice(start, stop)
-        start = stop
+    if len(block) <= ROWS_A_CHUNK:
+        return [block]
+    cuts = [0]
+    while (start := cuts[-1]) < len(block):
+        last = block[min(start + ROWS_A_CHUNK, len(block)) - 1]
+        cuts.append(bisect_right(block, time_of(last), start, key=time_of))
+    return [block[start:stop] for start, stop in pairwise(cuts)]
 
 
 def pack_samples(samples: Sequence[Sample]) -> bytes:

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Sequence
+from operator import attrgetter, itemgetter
 
 import numpy as np
 
 from physiostream.adapters.store.alert_table import AlertWriter
 from physiostream.adapters.store.appender import ROWS_A_TAIL, Appender, Key
-from physiostream.adapters.store.chunks import ROWS_A_CHUNK, pack_samples, pieces, unpack_samples
+from physiostream.adapters.store.chunks import pack_samples, pieces, unpack_samples
 from physiostream.adapters.store.packing import pack_rows, unpack_rows
 from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.store.schema import PER_SUBJECT, Database
@@ -18,6 +19,8 @@ from physiostream.monitor.log import Provenance
 from physiostream.monitor.readings import SAMPLE_TIME, ReadingKind, Readings
 from physiostream.monitor.samples import Sample
 from physiostream.monitor.times import END
+
+_sample_time, _row_time = attrgetter("time"), itemgetter(SAMPLE_TIME)
 
 
 class Store(Reader):
@@ -46,8 +49,7 @@ class Store(Reader):
 
     def append_samples(self, samples: Sequence[Sample]) -> None:
         key: Key = samples[0].subject, "samples", samples[0].signal
-        is_short = len(samples) <= ROWS_A_CHUNK
-        for some in (samples,) if is_short else [samples[at] for at in pieces([one.time for one in samples])]:
+        for some in pieces(samples, _sample_time):
             self._appender.append(key, some[0].time, some[-1].time, len(some), pack_samples(some))
 
     def replace_samples(self, subject: str, signal: str, start: int, end: int, samples: Sequence[Sample]) -> None:
@@ -68,8 +70,7 @@ class Store(Reader):
     def append_readings(self, readings: Readings, made_by: Provenance) -> None:
         kind, rows = readings.kind, readings.rows
         maker = self._maker_ids.get((made_by, kind)) or self._own_maker(made_by, kind)
-        is_short = len(rows) <= ROWS_A_CHUNK
-        for some in (rows,) if is_short else [rows[at] for at in pieces(rows[:, SAMPLE_TIME].tolist())]:
+        for some in pieces(rows, _row_time):
             self._append_rows(readings.subject, kind, some, maker)
 
     def drop_readings(self, subject: str, name: str, since: int) -> int | None:

@@ -30,16 +30,12 @@ def export(
     what: What, data: PlaceOption = None, subject: SubjectsOption = None, style: FormatOption = Format.table
 ) -> None:
     """Print what is stored, whether or not the engine is running. Exported samples replay."""
-    from contextlib import closing
-
+    from physiostream.adapters.store import listings
     from physiostream.adapters.store.exports import COLUMNS, exported
-    from physiostream.adapters.store.places import place_of, visit
-    from physiostream.adapters.store.reader import Reader
-    from physiostream.adapters.store.schema import SNAPSHOT
+    from physiostream.adapters.store.places import place_of
 
-    with closing(visit(place_of(data))) as database:
-        database.read(SNAPSHOT)
-        show(exported(Reader(database), what, subject), style, COLUMNS[what])
+    with listings.reading(place_of(data)) as reader:
+        show(exported(reader, what, subject), style, COLUMNS[what])
 
 
 @app.command()
