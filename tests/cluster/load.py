@@ -14,6 +14,7 @@ from support import wait_until
 
 from physiostream.adapters.cluster.patience import persist
 from physiostream.adapters.cluster.streams import INPUT
+from physiostream.monitor.times import DAY, HOUR
 
 SWING_RULE = '[rules.swing]\non = "glucose"\nbelow = "100 mg/dL"\nclear = "110 mg/dL"\n'
 """It fires and clears once in every 20 samples."""
@@ -92,10 +93,11 @@ class Load:
         return self._device.publish(f"physio/in/{record['subject']}", json.dumps(record), qos=1)
 
     def _send_steadily(self):
-        start = round(time.time() * 1000) - 60 * 86_400_000
+        midnight = (round(time.time() * 1000) // DAY - 60) * DAY
         while not self._stopping.wait(self._pause_s):
             for index, (subject, sent) in enumerate(self.sent.items()):
                 seq = len(sent) + 1
+                start = midnight - (index + 1) * HOUR  # so in any run, some cross it and some end near it
                 record = {
                     "subject": subject,
                     "signal": "glucose",

@@ -4,6 +4,7 @@ import json
 import signal
 import time
 from contextlib import closing
+from datetime import datetime
 
 import pytest
 from load import SWING_RULE, Load, connected, hang_up, leaders
@@ -13,6 +14,7 @@ from support import printed, wait_until
 from physiostream.adapters.store.exports import exported
 from physiostream.adapters.store.postgres import Postgres
 from physiostream.adapters.store.reader import Reader
+from physiostream.monitor.times import to_datetime
 
 
 @pytest.fixture(scope="module")
@@ -66,8 +68,15 @@ def assert_equals_replay(cluster, reader, load, tmp_path, *, in_order=True):
         kept = [{k: v for k, v in one.items() if k != "model"} for one in events if one["type"] == "reading"]
         return sorted(kept, key=lambda one: (one["subject"], one["name"], one["time"]))
 
-    assert len(readings(replayed)) >= sum(map(len, load.sent.values()))
-    assert readings(json.loads(json.dumps(list(exported(reader, "readings", load.subjects))))) == readings(replayed)
+    def is_open_day(one):
+        """A replay that ends shortly before midnight sums up that day too. Such a reading is never stored."""
+        return "until" in one and datetime.fromisoformat(one["until"]) > last_times[one["subject"]]
+
+    last_times = {subject: to_datetime(sent[-1]["time"]) for subject, sent in load.sent.items()}
+    expected = [one for one in readings(replayed) if not is_open_day(one)]
+    assert {one["name"] for one in expected} == {"glucose_forecast", "glucose_daily"}
+    assert len(expected) > sum(map(len, load.sent.values()))
+    assert readings(json.loads(json.dumps(list(exported(reader, "readings", load.subjects))))) == expected
 
     due = {one["id"] for one in replayed if one.get("rule") == "swing" and "live" in one["subject"]}
     told = {one.alert.id for subject in load.subjects for one in reader.alerts(subject) if one.notified}
