@@ -1,20 +1,23 @@
+import json
 import subprocess
 import sys
 from contextlib import closing
+from functools import partial
 
 import pytest
 from local_cluster import program
 from store_cases import FIRST, LOW, MigrationCases, StoreCases, alert, lows, paces, sample
-from support import cli, wait_until
+from support import START, cli, wait_until
 
 from physiostream.adapters.cluster.leases import Census, Lease, Membership
 from physiostream.adapters.cluster.moving import move
 from physiostream.adapters.cluster.partitions import divide, partition_of
-from physiostream.adapters.cluster.processor import PartitionProcessor
+from physiostream.adapters.cluster.processor import PartitionProcessor, homes_of
 from physiostream.adapters.config import Config
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.live.failures import Failures
 from physiostream.adapters.live.processor import Processor
+from physiostream.adapters.live.requests import Erase
 from physiostream.adapters.store.exports import COLUMNS, exported
 from physiostream.adapters.store.outbox import Outbox
 from physiostream.adapters.store.postgres import Postgres, create_postgres, visit_postgres
@@ -24,6 +27,7 @@ from physiostream.adapters.store.sqlite import own_store
 from physiostream.adapters.store.store import Store
 from physiostream.adapters.transport import Incoming
 from physiostream.monitor.changes import COHORT
+from physiostream.monitor.formats.mapping import DeviceMapping
 from physiostream.monitor.outcome import Outcome
 
 
@@ -253,3 +257,63 @@ def test_a_partition_keeps_a_failed_message_for_its_next_owner(whole, take):
     [kept] = (failures := Failures(second)).waiting()
     second.transact(lambda now: failures.retry(*kept, now))
     assert [one.value for one in Reader(whole).samples("p01", "glucose")] == [100] and not failures.waiting()
+
+
+GATEWAY = {"topic": "ward", "subject": "$.who", "signal": "glucose", "time": "$.at", "value": "$.bg", "unit": "mg/dL"}
+WARD = ["p01", "p02", "p03", "p04"]
+FROM_WARD = Incoming("ward", json.dumps([{"who": who, "at": START, "bg": 100} for who in WARD]).encode())
+
+
+def with_gateway(partitions=8):
+    return Config.model_validate({"devices": [GATEWAY], "cluster": {"partitions": partitions}})
+
+
+@pytest.fixture
+def mend_mapping(monkeypatch):
+    """Until this is called, the engine's own code fails before it can read who a gateway's message is about."""
+    monkeypatch.setattr(DeviceMapping, "records", lambda *_: 1 / 0)
+    return monkeypatch.undo
+
+
+def keep_from_ward(processor):
+    processor.transact(lambda now: Failures(processor).keep(FROM_WARD, now))
+
+
+def test_a_message_that_cannot_be_routed_goes_to_every_partition(mend_mapping):
+    assert homes_of(with_gateway(), FROM_WARD.topic, FROM_WARD.payload) == set(range(8))
+    mend_mapping()
+    assert homes_of(with_gateway(), FROM_WARD.topic, FROM_WARD.payload) == {partition_of(who, 8) for who in WARD}
+    assert homes_of(with_gateway(), FROM_WARD.topic, b"not JSON") == {0}
+
+
+def test_a_message_goes_to_the_subjects_of_every_mapping_that_fits_it():
+    config = Config.model_validate({"devices": [GATEWAY, GATEWAY | {"subject": "$.neighbour"}]})
+    payload = json.dumps({"who": "p01", "neighbour": "p02", "at": START, "bg": 100}).encode()
+    assert homes_of(config, "ward", payload) == {partition_of("p01", 8), partition_of("p02", 8)}
+
+
+def test_an_erasure_drops_every_partitions_messages_of_unknown_subjects(whole, take, mend_mapping):
+    own, other = (PartitionProcessor(with_gateway(), take(partition_of(who, 8))) for who in ("p01", "p02"))
+    own.transact(lambda now: own.engine.feed([sample(0)], now))
+    for processor in (own, other):
+        keep_from_ward(processor)
+    assert len(Reader(whole).notes("failed")) == 2
+    own.transact(lambda now: Erase("p01").apply(own, now)[0])
+    assert Reader(whole).notes("failed") == []
+
+
+def test_a_kept_message_of_unknown_subjects_outlasts_moves(postgres, url, tmp_path, mend_mapping):
+    with own_store(tmp_path) as file:
+        keep_from_ward(Processor(with_gateway(), Store(file)))
+    mend_mapping()
+    for source, target, partitions in ((tmp_path, url, 8), (url, again := postgres.new_database(), 3)):
+        move(source, target)
+        with closing(visit_postgres(target)) as moved:
+            divide(moved, partitions)
+    for partition in range(3):
+        with closing(Lease.take(again, "worker", 8000, partition)) as lease:
+            failures = Failures(processor := PartitionProcessor(with_gateway(3), lease))
+            [kept] = failures.waiting()
+            processor.transact(partial(failures.retry, *kept))
+    with closing(visit_postgres(again)) as moved:
+        assert (Reader(moved).subjects(), Reader(moved).notes("failed")) == (WARD, [])

@@ -7,6 +7,7 @@ from pathlib import Path
 from physiostream.adapters.cluster.leases import Census
 from physiostream.adapters.cluster.processor import NOBODY
 from physiostream.adapters.errors import UserError
+from physiostream.adapters.live import failures
 from physiostream.adapters.store.postgres import Postgres, create_postgres, visit_postgres
 from physiostream.adapters.store.schema import SNAPSHOT, Database, Row, fact, set_fact
 from physiostream.adapters.store.sqlite import own_store, visit_store
@@ -36,8 +37,8 @@ def move(source: Path | str, url: str) -> dict[str, int]:
             raise UserError("that database has been used already; move into a new one, before any worker starts")
         old.read(SNAPSHOT)
         counts = {table: _copy(old, new, table) for table in _KEYS}
-        # These speak for one engine or partition, and the new ones make their own.
-        new.write("DELETE FROM notes WHERE subject IN (?, ?)", *NOBODY)
+        # These speak for one engine or partition, and the new ones make their own. A kept message has no other copy.
+        new.write("DELETE FROM notes WHERE subject IN (?, ?) AND kind <> ?", *NOBODY, failures.NOTE)
         for key, value in old.read("SELECT key, value FROM facts WHERE key <> 'partitions'"):
             set_fact(new, key, value)
         new.write("ANALYZE")

@@ -30,6 +30,7 @@ def divide(database: Postgres, partitions: int) -> None:
         database.write(_functions(partitions))
         for table in DIVIDED:
             database.write(_part_column(table))
+        database.write(_copies_of_unowned_notes(partitions))
         database.write(_INDEXES + _NUMBER_AT_COMMIT)
         set_fact(database, "partitions", str(partitions))
     database.commit()
@@ -62,6 +63,17 @@ def _part_column(table: str) -> str:
     UPDATE {table} SET part = partition_of(subject);
     ALTER TABLE {table} ALTER part SET DEFAULT current_setting('{OWN_PARTITION}', true)::INTEGER;
     CREATE TRIGGER place BEFORE INSERT ON {table} FOR EACH ROW WHEN (NEW.part IS NULL) EXECUTE FUNCTION place_row()
+    """
+
+
+def _copies_of_unowned_notes(partitions: int) -> str:
+    """A kept message whose subjects could not be read may be any partition's. Each keeps it as `key#partition`."""
+    return f"""
+    CREATE TEMPORARY TABLE unowned ON COMMIT DROP AS
+        SELECT DISTINCT ON (1, 2) kind, split_part(key, '#', 1) AS key, data FROM notes WHERE subject = '';
+    DELETE FROM notes WHERE subject = '';
+    INSERT INTO notes SELECT '', kind, key || '#' || part, data, part
+        FROM unowned, generate_series(0, {partitions - 1}) AS part
     """
 
 

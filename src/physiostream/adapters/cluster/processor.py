@@ -13,7 +13,9 @@ from physiostream.monitor.changes import COHORT
 from physiostream.monitor.formats.items import Item
 from physiostream.monitor.formats.mapping import DeviceMapping
 from physiostream.monitor.outcome import Outcome
+from physiostream.monitor.payloads import parse_payload
 from physiostream.monitor.roster import Enrolment
+from physiostream.monitor.samples import RefusedError
 from physiostream.monitor.times import BEGINNING, SECOND
 
 NOBODY = ("", COHORT)
@@ -59,6 +61,9 @@ class _PartitionStore(Store):
     def put_note(self, kind: str, subject: str, key: str, data: bytes | None) -> None:
         super().put_note(kind, subject, self._own(subject, key), data)
 
+    def drop_notes(self, kind: str, subject: str) -> None:
+        self.database.write("DELETE FROM all_notes WHERE kind = ? AND subject = ?", kind, subject)
+
     def notes(self, kind: str) -> Iterable[tuple[str, str, bytes]]:
         if kind == health.NOTE:  # the heartbeat vouches for every partition
             return self.database.read("SELECT subject, key, data FROM all_notes WHERE kind = ?", kind)
@@ -71,7 +76,19 @@ class _PartitionStore(Store):
         return key + self._suffix if subject in NOBODY else key
 
 
-def home_of(item: Item, partitions: int) -> int:
+def homes_of(config: Config, topic: str, payload: bytes) -> set[int]:
+    """The partitions that need a mapped device's message."""
+    partitions, devices = config.cluster.partitions, [device for device in config.devices if device.matches(topic)]
+    try:
+        document = parse_payload(payload)
+        return {_home_of(item, partitions) for device in devices for item in device.records(topic, document)} or {0}
+    except RefusedError:
+        return {0}  # which will say what is wrong with it
+    except Exception:  # a fault of ours must not end one worker after another; each partition will keep it instead
+        return set(range(partitions))
+
+
+def _home_of(item: Item, partitions: int) -> int:
     """The partition that deals with one item of a mapped device's message. The first takes what names no subject."""
     return partition_of(item["subject"], partitions) if isinstance(item, dict) else 0
 
@@ -83,4 +100,4 @@ class _OwnShare(DeviceMapping):
     partitions: int
 
     def records(self, topic: str, document: Any) -> Iterator[Item]:
-        return (item for item in super().records(topic, document) if home_of(item, self.partitions) == self.partition)
+        return (item for item in super().records(topic, document) if _home_of(item, self.partitions) == self.partition)

@@ -13,13 +13,11 @@ from physiostream.adapters.cluster.leases import Lease
 from physiostream.adapters.cluster.outlet import OnSent, Outlet
 from physiostream.adapters.cluster.partitions import partition_of
 from physiostream.adapters.cluster.patience import end
-from physiostream.adapters.cluster.processor import home_of
+from physiostream.adapters.cluster.processor import homes_of
 from physiostream.adapters.cluster.streams import DEVICES, INPUT, PART, REQUEST_TIMEOUT_S, mqtt_topic, nats_name
 from physiostream.adapters.config import Config
 from physiostream.adapters.mqtt.inbox import Inbox
 from physiostream.adapters.transport import Incoming, Listener
-from physiostream.monitor.payloads import parse_payload
-from physiostream.monitor.samples import RefusedError
 
 
 class JetStreamTransport:
@@ -98,12 +96,7 @@ class JetStreamTransport:
 
     async def _route(self, message: Msg) -> None:
         """Pass a mapped device's message to the partition of each subject in it."""
-        topic, homes = mqtt_topic(message.subject), {0}
-        if device := next((device for device in self._config.devices if device.matches(topic)), None):
-            with suppress(RefusedError):  # the first partition will say what is wrong with it
-                items = device.records(topic, parse_payload(message.data))
-                homes = {home_of(item, self._config.cluster.partitions) for item in items}
-        await self._forward(message, message.subject, homes)
+        await self._forward(message, message.subject, homes_of(self._config, mqtt_topic(message.subject), message.data))
 
     async def _forward(self, message: Msg, name: str, homes: set[int]) -> None:
         for home in homes:

@@ -17,7 +17,7 @@ from physiostream.monitor.roster import erasures
 from physiostream.monitor.samples import checked_subject
 
 MOST_KEPT, MOST_KEPT_BYTES = 1000, 64 * 2**20
-_NOTE, _ANYBODY = "failed", ""
+NOTE, _ANYBODY = "failed", ""
 
 
 class _Kept(Struct):
@@ -31,14 +31,14 @@ class Failures:
     """Each is a note of its subject, and so is exported and erased with them."""
 
     def __init__(self, processor: Processor) -> None:
-        self._processor, self._notes = processor, Notes(processor.store, _NOTE, _Kept)
+        self._processor, self._notes = processor, Notes(processor.store, NOTE, _Kept)
 
     def keep(self, message: Incoming, now: int) -> Outcome:
         processor, kept = self._processor, False
         for subject, (topic, payload) in self._by_subject(message).items():
             is_barred = erasures(processor.store).get(subject) and subject not in processor.engine.roster
             sql = "SELECT count(*), coalesce(sum(length(data)), 0) FROM notes WHERE kind = ?"
-            count, size = processor.store.database.read(sql, _NOTE)[0]
+            count, size = processor.store.database.read(sql, NOTE)[0]
             if count < MOST_KEPT and size < MOST_KEPT_BYTES and not is_barred:
                 key = hashlib.sha256(topic.encode() + payload).hexdigest()  # so a redelivery takes no more room
                 self._notes.put(subject, key, _Kept(now, topic, payload, message.retained))
@@ -59,11 +59,11 @@ class Failures:
 
     def has(self, subject: str) -> bool:
         sql = "SELECT 1 FROM notes WHERE subject = ? AND kind = ? LIMIT 1"
-        return bool(self._processor.store.database.read(sql, subject, _NOTE))
+        return bool(self._processor.store.database.read(sql, subject, NOTE))
 
     def drop_unowned(self) -> None:
         """For an erasure: a message whose subjects could not be read may be anybody's."""
-        self._processor.store.database.write("DELETE FROM notes WHERE kind = ? AND subject = ?", _NOTE, _ANYBODY)
+        self._processor.store.drop_notes(NOTE, _ANYBODY)
 
     def _by_subject(self, message: Incoming) -> dict[str, tuple[str, bytes]]:
         """A mapped device's message may hold several people's samples. Each one's become a message of their own."""

@@ -118,6 +118,9 @@ class Store(Reader):
                 *(subject, kind, key, data),
             )
 
+    def drop_notes(self, kind: str, subject: str) -> None:
+        self.database.write("DELETE FROM notes WHERE kind = ? AND subject = ?", kind, subject)
+
     def erase(self, subject: str) -> None:
         self._flush()
         for table in ("chunks", "tails"):
