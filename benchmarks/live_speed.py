@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import httpx
 import psutil
 from wire import Wire, publishes
-from workloads import START, TRACKS, encode, messages, people, print_table
+from workloads import START, TRACKS, encode, in_batches, messages, people, print_table
 
 from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.store.sqlite import visit_store
@@ -151,6 +151,24 @@ def _posted(engine: Rig, track: str, count: int, each: int, seed: int) -> float:
         for subject, payload in posts:
             client.post(f"/api/subjects/{subject}/samples", content=payload).raise_for_status()
         return 10 * count / (time.perf_counter() - started)
+
+
+def behind_refits(seed: int) -> None:
+    """A cohort samples in step, so all its leptin refits fall due together. Glucose, which has none, is the control."""
+    rows, history, rounds = [], 600, 150
+    with rig("Mosquitto") as engine:
+        for subjects in (1, 200, 1000):
+            rows.append(row := [subjects])
+            for track in ("glucose", "leptin"):
+                cohort = {
+                    f"w{subjects}{who}": own for who, own in people(track, subjects, history + rounds, seed).items()
+                }
+                engine.send(publishes(messages({who: own[:history] for who, own in cohort.items()}, history)))
+                bursts = in_batches(messages(cohort, 1, history), subjects)
+                waits = [1000 * engine.send(publishes(burst)) for burst in bursts]
+                row += [statistics.median(waits), max(waits)]
+    header = ["Subjects in a burst", "Glucose, median", "worst", "Leptin, median", "worst"]
+    print_table("Milliseconds from the start of a burst to the reading of somebody behind it", header, rows)
 
 
 def overload(seed: int) -> None:

@@ -150,6 +150,7 @@ def restart(seed: int) -> None:
 SECTIONS: dict[str, Callable[[int], None]] = {
     "handwritten": live_speed.beside_handwritten,
     "live": live_speed.every_track,
+    "refits": live_speed.behind_refits,
     "files": files,
     "growth": growth,
     "size": size,
