@@ -10,7 +10,7 @@ from physiostream.monitor.engine import Engine
 from physiostream.monitor.events import Record, Reject
 from physiostream.monitor.flawless import flawless_samples
 from physiostream.monitor.formats import FORMATS
-from physiostream.monitor.formats.mapping import DeviceMapping
+from physiostream.monitor.formats.mapping import DeviceMapping, mapped_items
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.payloads import parse_payload
 from physiostream.monitor.receipts import receipts
@@ -77,9 +77,8 @@ class Intake:
     def _decode(self, topic: str, payload: bytes, now: int, batch: _Batch) -> None:
         subject: str | None = None
         try:
-            if self._devices and (mappings := [device for device in self._devices if device.matches(topic)]):
-                document = parse_payload(payload)
-                _parse([item for mapping in mappings for item in mapping.records(topic, document)], None, batch)
+            if self._devices and (items := mapped_items(self._devices, topic, payload)) is not None:
+                _parse(items, None, batch)
                 return
             if not topic.startswith(self._inbox):  # a broker's session keeps the subscriptions of earlier configs
                 raise RefusedError("unknown_topic", f"{topic[:200]!r} is not {self._inbox}SUBJECT or a device's topic")

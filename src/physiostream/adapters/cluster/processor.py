@@ -11,9 +11,8 @@ from physiostream.adapters.live.processor import Processor, Work
 from physiostream.adapters.store.store import Store
 from physiostream.monitor.changes import COHORT
 from physiostream.monitor.formats.items import Item
-from physiostream.monitor.formats.mapping import DeviceMapping
+from physiostream.monitor.formats.mapping import DeviceMapping, mapped_items
 from physiostream.monitor.outcome import Outcome
-from physiostream.monitor.payloads import parse_payload
 from physiostream.monitor.roster import Enrolment
 from physiostream.monitor.samples import RefusedError
 from physiostream.monitor.times import BEGINNING, SECOND
@@ -78,10 +77,9 @@ class _PartitionStore(Store):
 
 def homes_of(config: Config, topic: str, payload: bytes) -> set[int]:
     """The partitions that need a mapped device's message."""
-    partitions, devices = config.cluster.partitions, [device for device in config.devices if device.matches(topic)]
+    partitions = config.cluster.partitions
     try:
-        document = parse_payload(payload)
-        return {_home_of(item, partitions) for device in devices for item in device.records(topic, document)} or {0}
+        return {_home_of(item, partitions) for item in mapped_items(config.devices, topic, payload) or ()} or {0}
     except RefusedError:
         return {0}  # which will say what is wrong with it
     except Exception:  # a fault of ours must not end one worker after another; each partition will keep it instead

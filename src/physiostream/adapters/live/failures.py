@@ -10,9 +10,9 @@ from msgspec import Struct
 from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.transport import Incoming
 from physiostream.monitor.events import Reject
+from physiostream.monitor.formats.mapping import mapped_items
 from physiostream.monitor.notes import Notes
 from physiostream.monitor.outcome import Outcome
-from physiostream.monitor.payloads import parse_payload
 from physiostream.monitor.roster import erasures
 from physiostream.monitor.samples import checked_subject
 
@@ -68,15 +68,13 @@ class Failures:
     def _by_subject(self, message: Incoming) -> dict[str, tuple[str, bytes]]:
         """A mapped device's message may hold several people's samples. Each one's become a message of their own."""
         inbox, topic = f"{self._processor.config.mqtt.prefix}/in/", message.topic
-        devices = [device for device in self._processor.config.devices if device.matches(topic)]
         records: dict[str, list[Any]] = defaultdict(list)
         try:
-            if not devices:
+            if (items := mapped_items(self._processor.config.devices, topic, message.payload)) is None:
                 return {checked_subject(topic.partition(inbox)[2].partition("/")[0]): (topic, message.payload)}
-            for device in devices:
-                for item in device.records(topic, parse_payload(message.payload)):
-                    if isinstance(item, dict):
-                        records[checked_subject(item["subject"])].append(item)
+            for item in items:
+                if isinstance(item, dict):
+                    records[checked_subject(item["subject"])].append(item)
         except Exception:  # this may be the very code that failed
             return {_ANYBODY: (topic, message.payload)}
         return {subject: (inbox + subject, json.dumps(own).encode()) for subject, own in records.items()}

@@ -1,7 +1,7 @@
 """A device with its own topic and JSON shape, described in the config."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Annotated, Any, Self
 
@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from physiostream.monitor.events import Record
 from physiostream.monitor.formats.items import Item
+from physiostream.monitor.payloads import parse_payload
 from physiostream.monitor.samples import RefusedError, checked_subject
 from physiostream.monitor.signals import SIGNALS
 from physiostream.monitor.track import Options
@@ -134,6 +135,14 @@ class DeviceMapping(Options):
         if not isinstance(record["subject"], str):
             return RefusedError("bad_subject", f"the id at {self.subject} is not that of a known subject")
         return record
+
+
+def mapped_items(devices: Iterable[DeviceMapping], topic: str, payload: bytes) -> list[Item] | None:
+    """What every mapping that fits the topic finds in a message, or None if none fits."""
+    if not (fitting := [device for device in devices if device.matches(topic)]):
+        return None
+    document = parse_payload(payload)
+    return [item for device in fitting for item in device.records(topic, document)]
 
 
 def _find(source: str, roots: dict[str, Any]) -> Any:
