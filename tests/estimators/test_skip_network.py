@@ -28,6 +28,7 @@ def test_the_matrices_take_raw_inputs(network):
 
     direct, first, second, third = network.matrices()
     by_hand = layer(ROWS, direct) + layer(layer(layer(ROWS, first).clip(0), second).clip(0), third)
+    assert by_hand == pytest.approx(network.predict(ROWS))
     layers = Network(**network.model_dump(exclude={"direct"})).predict(ROWS)
     assert by_hand == pytest.approx(layers + (ROWS - network.mean) / network.scale @ network.direct)
 

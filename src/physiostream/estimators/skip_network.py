@@ -48,15 +48,8 @@ class SkipNetwork(Network):
             raise ValueError(f"the network's layers must be {', '.join(f'{n} {kind}' for n, kind in wanted)}")
 
     def predict(self, rows: ArrayLike) -> Floats:
-        direct, *layers = self.matrices()
-
-        def outputs(page: Floats) -> Floats:
-            signal = page = page.astype(np.float64)
-            for matrix in layers[:-1]:
-                signal = np.maximum(signal @ matrix[:-1] + matrix[-1], 0)
-            return np.asarray(signal @ layers[-1][:-1] + page @ direct[:-1] + (layers[-1][-1] + direct[-1]))
-
-        return np.concatenate([outputs(page) for page in _pages(np.reshape(rows, (-1, len(self.inputs))))])
+        direct, pages = self.matrices()[0], map(self._table, _pages(np.reshape(rows, (-1, len(self.inputs)))))
+        return np.concatenate([self.forward(page) + page @ direct[:-1] + direct[-1] for page in pages])
 
     def matrices(self) -> list[Floats]:
         """The linear path, then each layer, for inputs as they come. Each one's last row is its biases."""
