@@ -233,11 +233,15 @@ class StoreCases:
 
 
 class MigrationCases:
+    first_chunks = ""
+    """How the first schema's stores made that table, beyond its columns and key."""
+
     def test_a_store_of_the_first_schema_opens_whole(self, database, monkeypatch):
         for table in ALL_TABLES:
             database.write(f"DROP TABLE {table}")
         with monkeypatch.context() as older:
-            older.setattr(schema, "MIGRATIONS", schema.MIGRATIONS[:1])
+            before, key, after = schema.MIGRATIONS[0].partition("PRIMARY KEY (series, time, serial))")
+            older.setattr(schema, "MIGRATIONS", [f"{before}{key} {self.first_chunks}{after}"])
             schema.migrate(database)
         ((series,),) = database.write(
             "INSERT INTO series (subject, kind, name) VALUES ('p01', 'samples', 'leptin') RETURNING id"

@@ -13,6 +13,8 @@ from physiostream.monitor.samples import Sample
 
 
 class TestSqlite(StoreCases, MigrationCases):
+    first_chunks = "WITHOUT ROWID"
+
     @pytest.fixture
     def database(self, tmp_path):
         with own_store(tmp_path) as database:

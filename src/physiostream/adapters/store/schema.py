@@ -39,7 +39,8 @@ class Database(Protocol):
 
 
 # A released step is never edited: a change to the schema is a new step.
-# `chunks` has a rowid on purpose: with blobs among its keys, SQLite slows as history grows.
+# `chunks` has a rowid on purpose: with blobs among its keys, SQLite slows as history grows. A store that began
+# at the first step may have it WITHOUT ROWID, so no query may use one.
 MIGRATIONS = (
     """
     CREATE TABLE series (
