@@ -133,7 +133,7 @@ def costs():
 
 def disk():
     """Samples and readings at one a commit. The tails are rewritten in place, so they do not grow with history."""
-    with running() as (postgres, _, _), closing(create_postgres(postgres.new_database())) as database:
+    with LocalPostgres() as postgres, closing(create_postgres(postgres.new_database())) as database:
         take(Processor(Config(), Store(database)), messages(people("glucose", 20, 2000, 1), 1), 20)
         size = database.read("SELECT pg_total_relation_size('chunks')")[0][0]
         print(f"{size / 40_000:.0f} bytes a sample in PostgreSQL")
