@@ -15,12 +15,12 @@ from public_samples import trials
 from physiostream.adapters.cli.options import Format
 from physiostream.adapters.cli.output import show
 from physiostream.adapters.files import ReadOptions
-from physiostream.adapters.training.appetite import SIGNALS_READ, diaries_of, scores_at, without_hormones
-from physiostream.adapters.training.people import Cohort, folds, rmse
-from physiostream.estimators.appetite import Appetite
-from physiostream.estimators.appetite_fit import SUBSETS, fit_appetite, fit_imputer
-from physiostream.estimators.appetite_steps import HORMONES
-from physiostream.monitor.signals import APPETITE_SCALES
+from physiostream.adapters.offline.training.appetite import SIGNALS_READ, diaries_of, scores_at, without_hormones
+from physiostream.adapters.offline.training.people import Cohort, folds, rmse
+from physiostream.estimators.appetite.estimator import Appetite
+from physiostream.estimators.appetite.fit import SUBSETS, fit_appetite, fit_imputer
+from physiostream.estimators.appetite.kernels import HORMONES
+from physiostream.monitor.samples.signals import APPETITE_SCALES
 from physiostream.monitor.track import Models
 
 REPORTED = ["hunger_cm", "fullness_cm", "satiety_cm", "pfc_cm"]

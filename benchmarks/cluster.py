@@ -25,9 +25,9 @@ from local_cluster import LocalCluster, LocalPostgres  # noqa: E402
 from support import COMMAND, wait_until  # noqa: E402
 from workloads import messages, people, take  # noqa: E402
 
-from physiostream.adapters.config import Config  # noqa: E402
+from physiostream.adapters.config.load import Config  # noqa: E402
 from physiostream.adapters.live.processor import Processor  # noqa: E402
-from physiostream.adapters.store.postgres import Postgres, create_postgres  # noqa: E402
+from physiostream.adapters.store.postgres.database import Postgres, create_postgres  # noqa: E402
 from physiostream.adapters.store.reader import Reader  # noqa: E402
 from physiostream.adapters.store.store import Store  # noqa: E402
 

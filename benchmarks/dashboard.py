@@ -21,11 +21,11 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 from dashboards import Dashboard, chromium
 from support import START
 
-from physiostream.adapters.config import Config
+from physiostream.adapters.config.load import Config
 from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.store.sqlite import own_store
 from physiostream.adapters.store.store import Store
-from physiostream.monitor.samples import Sample, parse_sample
+from physiostream.monitor.samples.sample import Sample, parse_sample
 from physiostream.monitor.times import DAY, MINUTE
 from physiostream.simulators.cohort import KINDS
 

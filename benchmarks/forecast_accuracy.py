@@ -13,11 +13,11 @@ import numpy as np
 from physiostream.adapters.cli.options import Format
 from physiostream.adapters.cli.output import show
 from physiostream.adapters.files import ReadOptions
-from physiostream.adapters.training.forecast import RECIPES, SIGNALS_READ, forecasts, measured, series_of
-from physiostream.adapters.training.people import Cohort, folds, rmse
-from physiostream.estimators.narx import ForecastModel, Series
-from physiostream.estimators.narx_fit import fit_narx
-from physiostream.estimators.narx_steps import OWN
+from physiostream.adapters.offline.training.forecast import RECIPES, SIGNALS_READ, forecasts, measured, series_of
+from physiostream.adapters.offline.training.people import Cohort, folds, rmse
+from physiostream.estimators.forecast.fit import fit_narx
+from physiostream.estimators.forecast.kernels import OWN
+from physiostream.estimators.forecast.narx import ForecastModel, Series
 from physiostream.monitor.times import MINUTE
 from physiostream.monitor.track import Models
 

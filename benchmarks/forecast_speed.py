@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 
-from physiostream.monitor.samples import parse_sample
+from physiostream.monitor.samples.sample import parse_sample
 from physiostream.monitor.track import Block, Models, sample_order
 from physiostream.monitor.tracks import appetite, forecast
 from physiostream.simulators import metabolism

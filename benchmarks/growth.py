@@ -9,7 +9,7 @@ from workloads import in_batches, messages, people, print_table, seconds, stored
 
 from physiostream.adapters.clock import now
 from physiostream.monitor.replay import replay
-from physiostream.monitor.samples import parse_sample
+from physiostream.monitor.samples.sample import parse_sample
 
 COHORTS, HISTORIES = (100, 1000, 10_000, 100_000), (100, 1000, 10_000)
 TIMED, ROUNDS = 100_000, 3

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from physiostream.adapters.notebook import analyze
+from physiostream.adapters.offline.dataframes import analyze
 from physiostream.estimators.pulsatile import drive
 from physiostream.estimators.pulsatile.live import CORTISOL, PulsatileEstimator
 from physiostream.monitor.tracks.pulsatile import RULES

@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 from public_samples import cgm_records
 
-from physiostream.estimators.load_response import LoadResponse
-from physiostream.monitor.samples import parse_sample
+from physiostream.estimators.meals.load_response import LoadResponse
+from physiostream.monitor.samples.sample import parse_sample
 from physiostream.monitor.times import END
 from physiostream.monitor.track import Block, Models, sample_order
 from physiostream.monitor.tracks.meals import MEAL_RESPONSE, Settings, build

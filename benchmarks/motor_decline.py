@@ -11,7 +11,7 @@ import typer
 
 from physiostream.adapters.cli.options import Format
 from physiostream.adapters.cli.output import show
-from physiostream.monitor.samples import parse_sample
+from physiostream.monitor.samples.sample import parse_sample
 from physiostream.monitor.times import DAY
 from physiostream.monitor.track import Block, Models, Track
 from physiostream.monitor.tracks import gait, taps

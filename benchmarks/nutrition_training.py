@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from physiostream.adapters.training.nutrition import train
-from physiostream.estimators.malnutrition import month_points
-from physiostream.estimators.pg_sga_network import NutritionModel
+from physiostream.adapters.offline.training.nutrition import train
+from physiostream.estimators.nutrition.malnutrition import month_points
+from physiostream.estimators.nutrition.pg_sga_network import NutritionModel
 from physiostream.simulators.nutrition import assessments
 
 

@@ -14,13 +14,13 @@ import numpy as np
 from physiostream.adapters.cli.options import Format
 from physiostream.adapters.cli.output import show
 from physiostream.adapters.files import ReadOptions
-from physiostream.adapters.training import appetite, forecast
-from physiostream.adapters.training.people import Cohort, rmse
-from physiostream.estimators.appetite import Appetite, ImputerModel
-from physiostream.estimators.appetite_fit import REPORTS, fit_appetite
-from physiostream.estimators.appetite_steps import MEAL
-from physiostream.estimators.narx_fit import fit_narx
-from physiostream.estimators.narx_steps import OWN
+from physiostream.adapters.offline.training import appetite, forecast
+from physiostream.adapters.offline.training.people import Cohort, rmse
+from physiostream.estimators.appetite.estimator import Appetite, ImputerModel
+from physiostream.estimators.appetite.fit import REPORTS, fit_appetite
+from physiostream.estimators.appetite.kernels import MEAL
+from physiostream.estimators.forecast.fit import fit_narx
+from physiostream.estimators.forecast.kernels import OWN
 from physiostream.monitor.times import HOUR
 from physiostream.monitor.track import Models
 

@@ -25,7 +25,7 @@ from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.store.sqlite import visit_store
 from physiostream.monitor.engine import Engine
 from physiostream.monitor.events import Alert
-from physiostream.monitor.samples import RefusedError, parse_sample
+from physiostream.monitor.samples.sample import RefusedError, parse_sample
 from physiostream.monitor.times import DAY, HOUR
 from physiostream.simulators.cohort import cohort
 

@@ -29,14 +29,14 @@ from workloads import (
 
 from physiostream.adapters.cli import GC_THRESHOLDS
 from physiostream.adapters.clock import now
-from physiostream.adapters.config import Config
+from physiostream.adapters.config.load import Config
 from physiostream.adapters.live.processor import Processor
-from physiostream.adapters.live.runner import settle_memory
+from physiostream.adapters.runtime.runner import settle_memory
 from physiostream.adapters.store.outbox import MQTT
 from physiostream.adapters.store.sqlite import FILE_NAME, own_store
 from physiostream.adapters.store.store import Store
 from physiostream.monitor.engine import Clock, Engine
-from physiostream.monitor.samples import parse_sample
+from physiostream.monitor.samples.sample import parse_sample
 from physiostream.monitor.times import DAY
 
 from support import COMMAND  # isort: skip

@@ -9,8 +9,8 @@ from collections.abc import Callable
 import numpy as np
 from fuzzy_oracle import control_system
 
-from physiostream.estimators.fuzzy import RuleBase
 from physiostream.estimators.models import shipped_model
+from physiostream.estimators.motor.fuzzy import RuleBase
 
 
 def timed(centroid: Callable, scores: np.ndarray, repeats: int) -> tuple[np.ndarray, float]:

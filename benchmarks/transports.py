@@ -17,10 +17,10 @@ from brokers import Mosquitto
 from mqtt_support import TOPICS, wire
 from support import free_port
 
-from physiostream.adapters.mqtt.connect import connect
-from physiostream.adapters.mqtt.embedded import EmbeddedBroker
-from physiostream.adapters.mqtt.remote import RemoteBroker
-from physiostream.adapters.mqtt.settings import MqttSettings
+from physiostream.adapters.config.mqtt import MqttSettings
+from physiostream.adapters.mqtt.client import connect
+from physiostream.adapters.mqtt.embedded.broker import EmbeddedBroker
+from physiostream.adapters.mqtt.remote.transport import RemoteBroker
 
 MESSAGES = 20_000
 BURST = 1000

@@ -14,11 +14,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from physiostream.adapters.config import Config
+from physiostream.adapters.config.load import Config
 from physiostream.adapters.live.processor import Processor
+from physiostream.adapters.live.transport import Incoming
 from physiostream.adapters.store.sqlite import own_store
 from physiostream.adapters.store.store import Store
-from physiostream.adapters.transport import Incoming
 from physiostream.monitor.engine import Clock
 from physiostream.monitor.events import Record
 from physiostream.monitor.times import DAY, stamp

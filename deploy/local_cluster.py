@@ -17,9 +17,9 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from physiostream.adapters.cluster.leases import Census
-from physiostream.adapters.cluster.settings import ClusterSettings
-from physiostream.adapters.store.postgres import Postgres
+from physiostream.adapters.config.cluster import ClusterSettings
+from physiostream.adapters.store.postgres.database import Postgres
+from physiostream.adapters.store.postgres.leases import Census
 from physiostream.adapters.store.schema import StoreError
 
 HERE = Path(__file__).resolve().parent

@@ -11,7 +11,7 @@ from amqtt.mqtt.packet import MQTTFixedHeader
 from amqtt.mqtt.publish import PublishPacket
 from amqtt.mqtt.subscribe import SubscribePacket
 
-from physiostream.adapters.mqtt.connect import connect
+from physiostream.adapters.mqtt.client import connect
 
 TOPICS = ["physio/in/#", "vendor/+/glucose"]
 

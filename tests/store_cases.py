@@ -11,12 +11,12 @@ from physiostream.adapters.errors import UserError
 from physiostream.adapters.store import schema
 from physiostream.adapters.store.outbox import Outbox
 from physiostream.adapters.store.store import Store
-from physiostream.monitor.changes import Wording
+from physiostream.monitor.alerts.transitions import Wording
 from physiostream.monitor.events import Alert
-from physiostream.monitor.log import Provenance
-from physiostream.monitor.memory_log import MemoryLog
 from physiostream.monitor.readings import TIME, ReadingKind, Readings, number
-from physiostream.monitor.samples import Sample, parse_sample
+from physiostream.monitor.samples.sample import Sample, parse_sample
+from physiostream.monitor.state.log import Provenance
+from physiostream.monitor.state.memory_log import MemoryLog
 from physiostream.monitor.times import END, stamp, to_datetime
 
 ALL_TABLES = (*schema.PER_SUBJECT, "facts", "makers", "chunks", "tails", "requests")

@@ -10,10 +10,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from standardwebhooks import Webhook
 
 from physiostream.adapters import clock
-from physiostream.adapters.config import Config
+from physiostream.adapters.config.load import Config
 from physiostream.adapters.live.processor import Processor
-from physiostream.adapters.live.runner import in_background
 from physiostream.adapters.notify import Notifier
+from physiostream.adapters.runtime.runner import in_background
 from physiostream.adapters.store.sqlite import own_store
 from physiostream.adapters.store.store import Store
 from physiostream.monitor.events import Alert

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from physiostream.monitor.samples import parse_sample
+from physiostream.monitor.samples.sample import parse_sample
 from physiostream.monitor.track import Block, sample_order
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -7,8 +7,8 @@ import pytest
 from support import ROOT
 
 from physiostream.monitor.engine import Engine
+from physiostream.monitor.samples.signals import SIGNALS
 from physiostream.monitor.settings import Settings
-from physiostream.monitor.signals import SIGNALS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

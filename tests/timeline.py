@@ -6,13 +6,13 @@ from pathlib import Path
 import msgspec
 from support import START
 
+from physiostream.adapters.live.transport import Incoming
 from physiostream.adapters.store.exports import exported
 from physiostream.adapters.store.schema import migrate
 from physiostream.adapters.store.sqlite import Sqlite
 from physiostream.adapters.store.store import Store
-from physiostream.adapters.transport import Incoming
 from physiostream.monitor.engine import Engine
-from physiostream.monitor.intake import Intake
+from physiostream.monitor.ingest.intake import Intake
 from physiostream.monitor.settings import Settings
 from physiostream.monitor.times import MINUTE, SECOND
 

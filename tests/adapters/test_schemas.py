@@ -8,7 +8,7 @@ from engines import Device, EngineProcess
 from jsonschema import Draft7Validator
 from support import ROOT, START, cli, wait_until
 
-from physiostream.adapters.config import Config
+from physiostream.adapters.config.load import Config
 from physiostream.adapters.schemas import documents
 from physiostream.monitor import Engine, RefusedError, parse_sample
 

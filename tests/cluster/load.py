@@ -12,7 +12,7 @@ import nats
 import paho.mqtt.client as mqtt
 from support import wait_until
 
-from physiostream.adapters.cluster.patience import persist
+from physiostream.adapters.cluster.retry import persist
 from physiostream.adapters.cluster.streams import INPUT
 from physiostream.monitor.times import DAY, HOUR
 

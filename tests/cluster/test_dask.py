@@ -3,8 +3,8 @@ import pytest
 from distributed import LocalCluster
 from support import START, cli, free_port
 
-from physiostream.adapters.bulk.replay import _Shard
 from physiostream.adapters.errors import UserError
+from physiostream.adapters.offline.dask.replay import _Shard
 from physiostream.monitor.settings import Settings
 
 

@@ -12,7 +12,7 @@ from local_cluster import LocalCluster
 from support import printed, wait_until
 
 from physiostream.adapters.store.exports import exported
-from physiostream.adapters.store.postgres import Postgres
+from physiostream.adapters.store.postgres.database import Postgres
 from physiostream.adapters.store.reader import Reader
 from physiostream.monitor.times import to_datetime
 

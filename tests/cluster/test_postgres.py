@@ -9,25 +9,25 @@ from local_cluster import program
 from store_cases import FIRST, LOW, MigrationCases, StoreCases, alert, lows, paces, sample
 from support import START, cli, wait_until
 
-from physiostream.adapters.cluster.leases import Census, Lease, Membership
-from physiostream.adapters.cluster.moving import move
-from physiostream.adapters.cluster.partitions import divide, partition_of
 from physiostream.adapters.cluster.processor import PartitionProcessor, homes_of
-from physiostream.adapters.config import Config
+from physiostream.adapters.config.load import Config
 from physiostream.adapters.errors import UserError
-from physiostream.adapters.live.failures import Failures
+from physiostream.adapters.live.commands import Erase
+from physiostream.adapters.live.dead_letters import Failures
 from physiostream.adapters.live.processor import Processor
-from physiostream.adapters.live.requests import Erase
+from physiostream.adapters.live.transport import Incoming
 from physiostream.adapters.store.exports import COLUMNS, exported
 from physiostream.adapters.store.outbox import Outbox
-from physiostream.adapters.store.postgres import Postgres, create_postgres, visit_postgres
+from physiostream.adapters.store.postgres.database import Postgres, create_postgres, visit_postgres
+from physiostream.adapters.store.postgres.leases import Census, Lease, Membership
+from physiostream.adapters.store.postgres.move import move
+from physiostream.adapters.store.postgres.partitions import divide, partition_of
 from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.store.schema import SNAPSHOT, StoreError
 from physiostream.adapters.store.sqlite import own_store
 from physiostream.adapters.store.store import Store
-from physiostream.adapters.transport import Incoming
-from physiostream.monitor.changes import COHORT
-from physiostream.monitor.formats.mapping import DeviceMapping
+from physiostream.monitor.alerts.transitions import COHORT
+from physiostream.monitor.ingest.formats.mapping import DeviceMapping
 from physiostream.monitor.outcome import Outcome
 
 

@@ -10,9 +10,9 @@ import pytest
 import trustme
 from local_cluster import HERE, LocalCluster
 
-from physiostream.adapters.mqtt.connect import connect
-from physiostream.adapters.mqtt.settings import MqttSettings
-from physiostream.adapters.store.postgres import Postgres
+from physiostream.adapters.config.mqtt import MqttSettings
+from physiostream.adapters.mqtt.client import connect
+from physiostream.adapters.store.postgres.database import Postgres
 from physiostream.adapters.store.reader import Reader
 
 

@@ -11,7 +11,7 @@ from engines import Device
 from local_cluster import LocalCluster
 from support import cli, printed, wait_until
 
-from physiostream.adapters.cluster.partitions import partition_of
+from physiostream.adapters.store.postgres.partitions import partition_of
 
 CONFIG = """
 [[devices]]

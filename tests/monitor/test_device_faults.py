@@ -3,7 +3,7 @@
 import pytest
 from timeline import Timeline, at, glucose
 
-from physiostream.monitor.lifecycle import Trigger
+from physiostream.monitor.alerts.lifecycle import Trigger
 from physiostream.monitor.times import DAY, stamp
 
 FIRING, URGENT, RESOLVED = ("firing", "warning"), ("firing", "urgent"), ("resolved", "warning")

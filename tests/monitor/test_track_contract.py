@@ -9,9 +9,9 @@ import pytest
 from support import START
 from timeline import Timeline
 
-from physiostream.monitor.samples import parse_sample
+from physiostream.monitor.samples.sample import parse_sample
+from physiostream.monitor.samples.signals import SIGNALS
 from physiostream.monitor.settings import Settings
-from physiostream.monitor.signals import SIGNALS
 from physiostream.monitor.times import DAY, MINUTE
 from physiostream.monitor.track import Block, sample_order
 from physiostream.simulators.cohort import KINDS

@@ -3,7 +3,7 @@ import pytest
 from scipy.integrate import solve_ivp
 from support import START
 
-from physiostream.monitor.samples import parse_sample
+from physiostream.monitor.samples.sample import parse_sample
 from physiostream.simulators.leptin import Person, Sensor, feed, simulate
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support import START
 
-from physiostream.monitor.samples import parse_sample
+from physiostream.monitor.samples.sample import parse_sample
 from physiostream.monitor.times import DAY
 from physiostream.simulators.metabolism import draw_truth, feed
 

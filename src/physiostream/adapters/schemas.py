@@ -7,14 +7,14 @@ from typing import Any
 import msgspec
 
 from physiostream import __version__
-from physiostream.adapters.config import Config
-from physiostream.monitor.boots import Clockless
+from physiostream.adapters.config.load import Config
+from physiostream.monitor.alerts.lifecycle import Phase
 from physiostream.monitor.events import Alert, Notice, Receipt, Record, Reject, Revised
-from physiostream.monitor.formats import FORMATS
-from physiostream.monitor.lifecycle import Phase
+from physiostream.monitor.ingest.clockless import Clockless
+from physiostream.monitor.ingest.formats import FORMATS
 from physiostream.monitor.readings import Column, ReadingKind
-from physiostream.monitor.samples import SUBJECT_ID, Message
-from physiostream.monitor.signals import SIGNALS, Signal
+from physiostream.monitor.samples.sample import SUBJECT_ID, Message
+from physiostream.monitor.samples.signals import SIGNALS, Signal
 
 _DIALECT = "http://json-schema.org/draft-07/schema#"  # the one that AsyncAPI 3 builds on
 _SUBJECT = {"type": "string", "pattern": f"^{SUBJECT_ID.pattern}$"}

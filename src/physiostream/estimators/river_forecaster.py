@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from river.time_series.base import Forecaster
 
+from physiostream.estimators.forecast.kernels import KNOTS, MEAL, OWN
+from physiostream.estimators.forecast.narx import ForecastModel, Narx
 from physiostream.estimators.models import Model, shipped_model
-from physiostream.estimators.narx import ForecastModel, Narx
-from physiostream.estimators.narx_steps import KNOTS, MEAL, OWN
 
 _MEAL_KEYS = ("energy_kcal", "carb_g", "glycemic_load")
 

@@ -16,12 +16,12 @@ from .readings import Readings as Readings
 from .readings import label as label
 from .readings import labels as labels
 from .readings import number as number
-from .samples import RefusedError as RefusedError
-from .samples import Sample as Sample
-from .samples import parse_sample as parse_sample
+from .samples.sample import RefusedError as RefusedError
+from .samples.sample import Sample as Sample
+from .samples.sample import parse_sample as parse_sample
+from .samples.signals import SIGNALS as SIGNALS
+from .samples.signals import Signal as Signal
 from .settings import Settings as Settings
-from .signals import SIGNALS as SIGNALS
-from .signals import Signal as Signal
 from .track import Block as Block
 from .track import Models as Models
 from .track import Options as Options

@@ -8,27 +8,27 @@ from itertools import islice
 import numpy as np
 from msgspec import Struct
 
-from physiostream.monitor.admission import admit, remove
-from physiostream.monitor.arrival import Arrival, arrivals
-from physiostream.monitor.changes import Case, Change
-from physiostream.monitor.desk import Desk
-from physiostream.monitor.gate import Clock, Gate
-from physiostream.monitor.lane import Lane, Plan, Step, TrackError
-from physiostream.monitor.log import Log
-from physiostream.monitor.memory_log import MemoryLog
+from physiostream.monitor.alerts.evaluator import Condition
+from physiostream.monitor.alerts.manager import Desk
+from physiostream.monitor.alerts.notification import tell_rebuild, tell_step
+from physiostream.monitor.alerts.rulebook import RuleBook, RuleSet
+from physiostream.monitor.alerts.silence import Silence
+from physiostream.monitor.alerts.transitions import Case, Change
+from physiostream.monitor.ingest.admission import Clock, Gate
+from physiostream.monitor.ingest.duplicates import admit, remove
+from physiostream.monitor.ingest.roster import Enrolment
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.readings import Readings
-from physiostream.monitor.rebuilds import Mark, Marks, rebuild
-from physiostream.monitor.residents import Residents, Subject
-from physiostream.monitor.roster import Enrolment
-from physiostream.monitor.rulebook import RuleBook, RuleSet
-from physiostream.monitor.samples import Sample, by_signal
+from physiostream.monitor.samples.sample import Sample, by_signal
 from physiostream.monitor.settings import Settings
-from physiostream.monitor.silence import Silence
-from physiostream.monitor.telling import tell_rebuild, tell_step
+from physiostream.monitor.state.log import Log
+from physiostream.monitor.state.memory_log import MemoryLog
+from physiostream.monitor.state.rebuilds import Mark, Marks, rebuild
+from physiostream.monitor.state.sample_columns import Arrival, arrivals
+from physiostream.monitor.state.subject_cache import Residents, Subject
+from physiostream.monitor.state.track_runner import Lane, Plan, Step, TrackError
 from physiostream.monitor.times import BEGINNING, END, SECOND
 from physiostream.monitor.track import sample_order
-from physiostream.monitor.watch import Condition
 
 __all__ = ["Clock", "Engine"]
 

@@ -11,7 +11,7 @@ import numpy as np
 from physiostream.estimators.kernel import Floats
 from physiostream.monitor.events import Alert, Event, Record
 from physiostream.monitor.readings import SAMPLE_TIME, ReadingKind, Readings
-from physiostream.monitor.samples import Sample
+from physiostream.monitor.samples.sample import Sample
 from physiostream.monitor.times import BEGINNING, from_datetime
 
 _PAGE = 2000

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from physiostream.monitor.engine import Engine
-from physiostream.monitor.memory_log import MemoryLog
 from physiostream.monitor.outcome import Outcome
-from physiostream.monitor.samples import Sample
+from physiostream.monitor.samples.sample import Sample
 from physiostream.monitor.settings import Settings
+from physiostream.monitor.state.memory_log import MemoryLog
 from physiostream.monitor.times import MINUTE
 
 _FEWEST_AT_ONCE, _MOST_AT_ONCE, _WANTED_A_SUBJECT = 20_000, 500_000, 100

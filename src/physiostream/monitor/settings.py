@@ -5,10 +5,10 @@ from typing import Annotated, Any
 from pydantic import Field, PositiveInt, StringConstraints, ValidationError
 
 from physiostream.estimators.models import Model
+from physiostream.monitor.alerts.rules import Duration
 from physiostream.monitor.errors import SettingsError
 from physiostream.monitor.events import Record
-from physiostream.monitor.rules import Duration
-from physiostream.monitor.samples import SUBJECT_ID
+from physiostream.monitor.samples.sample import SUBJECT_ID
 from physiostream.monitor.times import HOUR, MINUTE
 from physiostream.monitor.track import Models, Options, RuleTables, Track
 from physiostream.monitor.tracks import plugins

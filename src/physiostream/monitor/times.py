@@ -1,7 +1,9 @@
 """Times are whole milliseconds since 1970, in UTC."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from zoneinfo import ZoneInfo
 
 from msgspec import to_builtins
 
@@ -13,6 +15,7 @@ BEGINNING = 0
 END = 2**53
 """Bounds for "all of time". Every time between them is exact as a float."""
 
+_QUARTER_HOUR = 15 * MINUTE  # every zone's midnight is a multiple of it
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(s|min|h|d)")
 _DURATION_UNITS = {"s": SECOND, "min": MINUTE, "h": HOUR, "d": DAY}
 
@@ -43,3 +46,20 @@ def parse_duration(text: str) -> int:
     if found is None:
         raise ValueError(f'{text!r} is not a duration; write it like "30 s", "15 min", "2 h" or "7 d"')
     return round(float(found[1]) * _DURATION_UNITS[found[2]])
+
+
+def local_day(zone: str, time: float) -> tuple[int, int]:
+    """The midnights on either side of `time`.
+
+    >>> start, end = local_day("Europe/Paris", 1_774_785_600_000)  # the clocks go forward
+    >>> (end - start) / 3_600_000
+    23.0
+    """
+    return _local_day(zone, int(time // _QUARTER_HOUR))
+
+
+@lru_cache(maxsize=4096)
+def _local_day(zone: str, quarter: int) -> tuple[int, int]:
+    local = to_datetime(quarter * _QUARTER_HOUR).astimezone(ZoneInfo(zone))
+    midnight = local.replace(hour=0, minute=0, fold=0)
+    return from_datetime(midnight), from_datetime(midnight + timedelta(days=1))

@@ -14,7 +14,7 @@ from physiostream.estimators.kernel import Floats, Ints, State
 from physiostream.estimators.models import Model, shipped_model
 from physiostream.monitor.events import Record
 from physiostream.monitor.readings import ReadingKind
-from physiostream.monitor.samples import Sample
+from physiostream.monitor.samples.sample import Sample
 
 sample_order = attrgetter("time", "signal", "device")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from physiostream.monitor.events import Record
-from physiostream.monitor.signals import SIGNALS
+from physiostream.monitor.samples.signals import SIGNALS
 from physiostream.monitor.times import DAY, HOUR, MINUTE, SECOND
 
 Send = tuple[int, Record]

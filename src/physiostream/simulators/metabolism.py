@@ -10,7 +10,7 @@ import numpy as np
 
 from physiostream.estimators.kernel import Floats
 from physiostream.monitor.events import Record
-from physiostream.monitor.signals import APPETITE_SCALES, SIGNALS
+from physiostream.monitor.samples.signals import APPETITE_SCALES, SIGNALS
 from physiostream.monitor.times import DAY, MINUTE
 
 

@@ -5,7 +5,7 @@ from support import START, cli, printed
 
 from physiostream.adapters.store.sqlite import own_store
 from physiostream.adapters.store.store import Store
-from physiostream.monitor.samples import parse_sample
+from physiostream.monitor.samples.sample import parse_sample
 from physiostream.simulators.leptin import feed
 
 NIGHT = ("--sleep", "23:00-07:30", "--timezone", "UTC")

@@ -4,8 +4,8 @@ import pytest
 from engines import Device, EngineProcess
 from support import START, cli, printed, wait_until
 
-from physiostream.adapters.imports import jobs, loading
-from physiostream.adapters.live.requests import Erase, engine_at
+from physiostream.adapters.live.commands import Erase, engine_at
+from physiostream.adapters.offline.imports import jobs, loading
 from physiostream.adapters.store.exports import exported
 from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.store.sqlite import visit_store

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from physiostream.adapters.files import in_time_order
-from physiostream.monitor.details.meal import Composition, Food, Meal
-from physiostream.monitor.samples import Sample
+from physiostream.monitor.samples.details.meal import Composition, Food, Meal
+from physiostream.monitor.samples.sample import Sample
 
 MEAL = Meal(foods=(Food(50.0, Composition(48.0), 70.0),))
 

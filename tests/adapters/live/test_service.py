@@ -11,7 +11,7 @@ from engines import Device, EngineProcess
 from support import COMMAND, cli, printed, program, wait_until
 
 from physiostream.adapters.clock import now
-from physiostream.monitor.payloads import MAX_PAYLOAD_BYTES
+from physiostream.monitor.ingest.decode import MAX_PAYLOAD_BYTES
 from physiostream.monitor.times import MINUTE, stamp
 
 

@@ -15,13 +15,13 @@ from amqtt.mqtt.unsubscribe import UnsubscribePacket
 from mqtt_support import TOPICS, Authority, hear, numbered, running, until, wire
 from support import free_port
 
+from physiostream.adapters.config.mqtt import MqttSettings
 from physiostream.adapters.errors import UserError
-from physiostream.adapters.mqtt.connect import connect
-from physiostream.adapters.mqtt.embedded import EmbeddedBroker
-from physiostream.adapters.mqtt.routing import IN_FLIGHT
-from physiostream.adapters.mqtt.settings import MqttSettings
+from physiostream.adapters.mqtt.client import connect
+from physiostream.adapters.mqtt.embedded.broker import EmbeddedBroker
+from physiostream.adapters.mqtt.embedded.routing import IN_FLIGHT
 
-ROUTING = "physiostream.adapters.mqtt.routing"
+ROUTING = "physiostream.adapters.mqtt.embedded.routing"
 ACCOUNTS = {
     "p01": {"password": "secret"},
     "watch-7": {"password": "secret", "subject": "p02", "topics": ["vendor/7/glucose"]},

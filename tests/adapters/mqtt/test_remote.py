@@ -10,11 +10,11 @@ from brokers import Mosquitto
 from mqtt_support import TOPICS, Authority, hear, numbered, retained, running, until, wire
 from support import ROOT, program
 
+from physiostream.adapters.config.mqtt import MqttSettings
 from physiostream.adapters.errors import UserError
-from physiostream.adapters.mqtt.connect import connect
-from physiostream.adapters.mqtt.paho_codec import PahoCodec
-from physiostream.adapters.mqtt.remote import RemoteBroker
-from physiostream.adapters.mqtt.settings import MqttSettings
+from physiostream.adapters.mqtt.client import connect
+from physiostream.adapters.mqtt.remote.paho_codec import PahoCodec
+from physiostream.adapters.mqtt.remote.transport import RemoteBroker
 
 
 @pytest.fixture
@@ -115,7 +115,7 @@ async def test_more_messages_than_there_are_ids_are_each_confirmed_once(broker):
 
 
 async def test_a_broker_that_takes_nothing_is_given_up_and_confirms_nothing(broker, monkeypatch):
-    monkeypatch.setattr("physiostream.adapters.mqtt.link.BACKLOG", 10)
+    monkeypatch.setattr("physiostream.adapters.mqtt.remote.connection.BACKLOG", 10)
     sent = []
     async with engine_on(broker.settings) as engine:
         for number in range(11_000):

@@ -8,12 +8,12 @@ from brokers import Mosquitto
 from mqtt_support import TOPICS, hear, numbered, retained, running, until, wire
 from support import free_port
 
-from physiostream.adapters.mqtt.connect import connect
-from physiostream.adapters.mqtt.embedded import EmbeddedBroker
-from physiostream.adapters.mqtt.inbox import BATCH_MESSAGES
-from physiostream.adapters.mqtt.remote import RemoteBroker
-from physiostream.adapters.mqtt.settings import MqttSettings
-from physiostream.monitor.payloads import MAX_PAYLOAD_BYTES
+from physiostream.adapters.config.mqtt import MqttSettings
+from physiostream.adapters.live.inbox import BATCH_MESSAGES
+from physiostream.adapters.mqtt.client import connect
+from physiostream.adapters.mqtt.embedded.broker import EmbeddedBroker
+from physiostream.adapters.mqtt.remote.transport import RemoteBroker
+from physiostream.monitor.ingest.decode import MAX_PAYLOAD_BYTES
 
 
 @pytest.fixture(params=["mosquitto", "embedded"])
@@ -99,7 +99,7 @@ async def test_a_pause_holds_input_while_publishing_goes_on(settings, engine):
 
 
 async def test_a_long_pause_loses_nothing(settings, engine, monkeypatch):
-    monkeypatch.setattr("physiostream.adapters.mqtt.inbox.HELD_MESSAGES", 50)
+    monkeypatch.setattr("physiostream.adapters.live.inbox.HELD_MESSAGES", 50)
     engine.transport.pause()
     async with wire(settings) as device:
         device.publish("physio/in/p01", *numbered(500))

@@ -2,13 +2,13 @@ import pytest
 from subscribers import Receiver
 
 from physiostream.adapters import clock
-from physiostream.adapters.notify import couriers
+from physiostream.adapters.notify import delivery
 
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(couriers, "POLL_S", 0.01)
-    monkeypatch.setattr(couriers, "LONGEST_PAUSE_S", 0.04)
+    monkeypatch.setattr(delivery, "POLL_S", 0.01)
+    monkeypatch.setattr(delivery, "LONGEST_PAUSE_S", 0.04)
 
 
 @pytest.fixture

@@ -12,14 +12,14 @@ from subscribers import NO_TRACKS, SECRET, STALL, glucose, notifying
 from support import START, free_port, wait_until
 
 from physiostream.adapters import clock
-from physiostream.adapters.config import Config
+from physiostream.adapters.config.load import Config
+from physiostream.adapters.config.subscriptions import Subscription
 from physiostream.adapters.live import service
-from physiostream.adapters.live.requests import Post, Respond, carry_out, engine_at
-from physiostream.adapters.live.runner import live_engine
+from physiostream.adapters.live.commands import Post, Respond, carry_out, engine_at
 from physiostream.adapters.notify import heartbeat
-from physiostream.adapters.notify.settings import Subscription
+from physiostream.adapters.runtime.runner import live_engine
 from physiostream.adapters.store.schema import StoreError
-from physiostream.monitor.samples import parse_sample
+from physiostream.monitor.samples.sample import parse_sample
 from physiostream.monitor.times import HOUR, MINUTE
 
 

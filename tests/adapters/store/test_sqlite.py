@@ -9,7 +9,7 @@ from timeline import Timeline, glucose
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.store.sqlite import own_store, visit_store
 from physiostream.adapters.store.store import Store
-from physiostream.monitor.samples import Sample
+from physiostream.monitor.samples.sample import Sample
 
 
 class TestSqlite(StoreCases, MigrationCases):

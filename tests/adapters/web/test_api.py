@@ -12,9 +12,9 @@ from engines import Device
 from prometheus_client.parser import text_string_to_metric_families
 from support import START, wait_until
 
-from physiostream.adapters.live.requests import Enrol, ask
+from physiostream.adapters.live.commands import Enrol, ask
 from physiostream.adapters.store.sqlite import visit_store
-from physiostream.monitor.roster import Enrolment
+from physiostream.monitor.ingest.roster import Enrolment
 from physiostream.monitor.times import stamp
 
 

@@ -8,7 +8,7 @@ from dashboards import MINUTE, TOKEN, Dashboard, chromium, glucose
 from playwright.sync_api import expect
 from support import START, wait_until
 
-from physiostream.adapters.web.links import participant_key
+from physiostream.adapters.web.participant_keys import participant_key
 from physiostream.monitor.times import END
 
 PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "is_mobile": True}

@@ -7,11 +7,11 @@ import trustme
 from dashboards import TOKEN
 from support import free_port
 
-from physiostream.adapters.config import Config
+from physiostream.adapters.config.http import HttpSettings
+from physiostream.adapters.config.load import Config
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.store.sqlite import own_store
 from physiostream.adapters.web import serving
-from physiostream.adapters.web.settings import HttpSettings
 
 
 @pytest.fixture

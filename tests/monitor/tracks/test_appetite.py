@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from support import START, run_track
 
-from physiostream.monitor.samples import parse_sample
-from physiostream.monitor.signals import APPETITE_SCALES, SIGNALS
+from physiostream.monitor.samples.sample import parse_sample
+from physiostream.monitor.samples.signals import APPETITE_SCALES, SIGNALS
 from physiostream.monitor.times import DAY, MINUTE
 from physiostream.monitor.track import Block, Models, sample_order
 from physiostream.monitor.tracks import appetite

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from support import START, run_track, shared_data
 
-from physiostream.monitor.rules import Rule
-from physiostream.monitor.samples import parse_sample
-from physiostream.monitor.signals import SIGNALS
+from physiostream.monitor.alerts.rules import Rule
+from physiostream.monitor.samples.sample import parse_sample
+from physiostream.monitor.samples.signals import SIGNALS
 from physiostream.monitor.times import MINUTE
 from physiostream.monitor.track import Block, Models, sample_order
 from physiostream.monitor.tracks import appetite, forecast

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from support import START, run_track, shared_data
 
-from physiostream.monitor.samples import RefusedError
+from physiostream.monitor.samples.sample import RefusedError
 from physiostream.monitor.times import DAY, HOUR
 from physiostream.monitor.track import Models
 from physiostream.monitor.tracks.nutrition import RULES, Settings, build

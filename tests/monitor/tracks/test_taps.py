@@ -6,7 +6,7 @@ import pytest
 from support import START, run_track
 
 from physiostream.estimators.models import shipped_model
-from physiostream.estimators.tapping import TapScorer
+from physiostream.estimators.motor.tapping import TapScorer
 from physiostream.monitor.times import DAY, HOUR
 from physiostream.monitor.track import Models
 from physiostream.monitor.tracks import taps

@@ -14,11 +14,11 @@ from physiostream.adapters import clock
 from physiostream.adapters.cli.board import Board
 from physiostream.adapters.cli.options import Format
 from physiostream.adapters.cli.output import live_printer
-from physiostream.adapters.config import Config
-from physiostream.adapters.live.runner import in_background, live_engine
-from physiostream.adapters.mqtt.events import subscribe
-from physiostream.adapters.mqtt.feed import connected, publish_feed
-from physiostream.adapters.mqtt.settings import MqttSettings
+from physiostream.adapters.config.load import Config
+from physiostream.adapters.config.mqtt import MqttSettings
+from physiostream.adapters.mqtt.simulated_feed import connected, publish_feed
+from physiostream.adapters.mqtt.subscriber import subscribe
+from physiostream.adapters.runtime.runner import in_background, live_engine
 from physiostream.monitor.events import Record
 from physiostream.monitor.times import DAY, HOUR
 from physiostream.simulators.cohort import cohort

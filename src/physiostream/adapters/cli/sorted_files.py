@@ -12,7 +12,7 @@ from physiostream.adapters.cli.options import DateOrder
 from physiostream.adapters.cli.progress import Report
 from physiostream.adapters.files import ReadOptions, in_time_order, read_samples
 from physiostream.monitor.events import Reject
-from physiostream.monitor.samples import Sample
+from physiostream.monitor.samples.sample import Sample
 
 
 class SortedFiles:

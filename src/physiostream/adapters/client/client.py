@@ -16,7 +16,7 @@ from physiostream.adapters.client.sending import Sender
 from physiostream.adapters.client.spool import Refusal, Spool
 from physiostream.adapters.errors import UserError
 from physiostream.monitor.events import Alert, Record
-from physiostream.monitor.samples import checked_subject
+from physiostream.monitor.samples.sample import checked_subject
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ class Client:
     def __init__(
         self, broker: str = "mqtt://127.0.0.1", *, spool: str | os.PathLike[str] | None = None, **mqtt: Any
     ) -> None:
-        from physiostream.adapters.mqtt.settings import MqttSettings
+        from physiostream.adapters.config.mqtt import MqttSettings
 
         self._settings = MqttSettings(broker=broker, **mqtt)
         self._folder = None if spool is None else Path(spool).expanduser()

@@ -13,7 +13,7 @@ from aiomqtt.exceptions import MqttConnectError
 from physiostream.adapters.errors import UserError
 
 if TYPE_CHECKING:
-    from physiostream.adapters.mqtt.settings import MqttSettings
+    from physiostream.adapters.config.mqtt import MqttSettings
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ class Connection:
 
     @asynccontextmanager
     async def _connected(self) -> AsyncIterator[aiomqtt.Client]:
-        from physiostream.adapters.mqtt.connect import connect
+        from physiostream.adapters.mqtt.client import connect
 
         async with AsyncExitStack() as stack:
             async with asyncio.timeout(CONNECT_TIMEOUT_S):

@@ -12,8 +12,8 @@ from msgspec import Struct
 from pydantic_core import to_json
 
 from physiostream.monitor.events import Alert, Receipt, Record, Reject
-from physiostream.monitor.payloads import parse_payload
-from physiostream.monitor.samples import RefusedError, parse_sample
+from physiostream.monitor.ingest.decode import parse_payload
+from physiostream.monitor.samples.sample import RefusedError, parse_sample
 
 SAMPLES_A_MESSAGE, BYTES_A_MESSAGE = 1000, 2**18
 _ALERTS_A_SUBJECT = 500  # ten times as many as the engine repeats

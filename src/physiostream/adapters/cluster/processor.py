@@ -3,18 +3,18 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from physiostream.adapters.cluster.leases import Lease
-from physiostream.adapters.cluster.partitions import partition_of
-from physiostream.adapters.config import Config
+from physiostream.adapters.config.load import Config
 from physiostream.adapters.live import health
 from physiostream.adapters.live.processor import Processor, Work
+from physiostream.adapters.store.postgres.leases import Lease
+from physiostream.adapters.store.postgres.partitions import partition_of
 from physiostream.adapters.store.store import Store
-from physiostream.monitor.changes import COHORT
-from physiostream.monitor.formats.items import Item
-from physiostream.monitor.formats.mapping import DeviceMapping, mapped_items
+from physiostream.monitor.alerts.transitions import COHORT
+from physiostream.monitor.ingest.formats.items import Item
+from physiostream.monitor.ingest.formats.mapping import DeviceMapping, mapped_items
+from physiostream.monitor.ingest.roster import Enrolment
 from physiostream.monitor.outcome import Outcome
-from physiostream.monitor.roster import Enrolment
-from physiostream.monitor.samples import RefusedError
+from physiostream.monitor.samples.sample import RefusedError
 from physiostream.monitor.times import BEGINNING, SECOND
 
 NOBODY = ("", COHORT)

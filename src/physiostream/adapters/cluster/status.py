@@ -6,10 +6,10 @@ import aiomqtt
 import msgspec
 
 from physiostream.adapters import clock
-from physiostream.adapters.cluster.outlet import Outlet
-from physiostream.adapters.cluster.patience import end
-from physiostream.adapters.config import Config
-from physiostream.adapters.mqtt.settings import OFFLINE
+from physiostream.adapters.cluster.publisher import Outlet
+from physiostream.adapters.cluster.retry import end
+from physiostream.adapters.config.load import Config
+from physiostream.adapters.config.mqtt import OFFLINE
 from physiostream.monitor.times import BEGINNING, SECOND, stamp
 
 _REPEAT_MS = 5 * SECOND

@@ -7,11 +7,11 @@ from nats.aio.client import Client
 from nats.js.api import RetentionPolicy, StreamConfig
 from nats.js.errors import NotFoundError
 
-from physiostream.adapters.cluster.partitions import partition_of
-from physiostream.adapters.cluster.patience import RETRY_S, Trouble, persist
-from physiostream.adapters.config import Config
+from physiostream.adapters.cluster.retry import RETRY_S, Trouble, persist
+from physiostream.adapters.config.load import Config
+from physiostream.adapters.config.mqtt import MqttSettings
 from physiostream.adapters.errors import UserError
-from physiostream.adapters.mqtt.settings import MqttSettings
+from physiostream.adapters.store.postgres.partitions import partition_of
 
 INPUT, DEVICES = "physiostream", "physiostream-devices"
 """The partitions' stream, and that of mapped devices' messages, whose subjects only the payload may tell."""

@@ -8,16 +8,16 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
-from physiostream.adapters.cluster.feed import Feed
-from physiostream.adapters.cluster.leases import Lease
-from physiostream.adapters.cluster.outlet import OnSent, Outlet
-from physiostream.adapters.cluster.partitions import partition_of
-from physiostream.adapters.cluster.patience import end
+from physiostream.adapters.cluster.consumer import Feed
 from physiostream.adapters.cluster.processor import homes_of
+from physiostream.adapters.cluster.publisher import OnSent, Outlet
+from physiostream.adapters.cluster.retry import end
 from physiostream.adapters.cluster.streams import DEVICES, INPUT, PART, REQUEST_TIMEOUT_S, mqtt_topic, nats_name
-from physiostream.adapters.config import Config
-from physiostream.adapters.mqtt.inbox import Inbox
-from physiostream.adapters.transport import Incoming, Listener
+from physiostream.adapters.config.load import Config
+from physiostream.adapters.live.inbox import Inbox
+from physiostream.adapters.live.transport import Incoming, Listener
+from physiostream.adapters.store.postgres.leases import Lease
+from physiostream.adapters.store.postgres.partitions import partition_of
 
 
 class JetStreamTransport:

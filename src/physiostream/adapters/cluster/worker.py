@@ -14,19 +14,19 @@ from typing import NamedTuple
 
 from nats.aio.client import Client
 
-from physiostream.adapters.cluster.leases import Census, Lease, Membership
-from physiostream.adapters.cluster.partitions import divide
-from physiostream.adapters.cluster.patience import Trouble
 from physiostream.adapters.cluster.processor import PartitionProcessor
+from physiostream.adapters.cluster.retry import Trouble
 from physiostream.adapters.cluster.status import Status
 from physiostream.adapters.cluster.streams import connect_nats, device_names, prepare_streams
 from physiostream.adapters.cluster.transport import JetStreamTransport
-from physiostream.adapters.config import Config
+from physiostream.adapters.config.load import Config
 from physiostream.adapters.live.processor import claim_clock
-from physiostream.adapters.live.runner import in_background, settle_memory
 from physiostream.adapters.live.service import Service
 from physiostream.adapters.notify import Notifier
-from physiostream.adapters.store.postgres import create_postgres, visit_postgres
+from physiostream.adapters.runtime.runner import in_background, settle_memory
+from physiostream.adapters.store.postgres.database import create_postgres, visit_postgres
+from physiostream.adapters.store.postgres.leases import Census, Lease, Membership
+from physiostream.adapters.store.postgres.partitions import divide
 from physiostream.adapters.store.schema import StoreError
 from physiostream.adapters.store.store import Store
 from physiostream.adapters.web import serving_store

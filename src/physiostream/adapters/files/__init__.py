@@ -2,7 +2,7 @@
 
 from physiostream.adapters.files.frames import read_table
 from physiostream.adapters.files.ordering import in_time_order
-from physiostream.adapters.files.reading import read_samples
+from physiostream.adapters.files.read import read_samples
 from physiostream.adapters.files.source import ReadOptions
 
 __all__ = ["ReadOptions", "in_time_order", "read_samples", "read_table"]

@@ -8,10 +8,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from physiostream.adapters.errors import UserError
-from physiostream.adapters.files.cells import MISSING, TITLE_ROWS, Row, Sheet, is_blank, is_total, sheets, trimmed
-from physiostream.adapters.files.dates import looks_like_date
-from physiostream.adapters.files.numbers import AmbiguousError, Numbers, readings
 from physiostream.adapters.files.source import opened
+from physiostream.adapters.files.tables.cells import (
+    MISSING,
+    TITLE_ROWS,
+    Row,
+    Sheet,
+    is_blank,
+    is_total,
+    sheets,
+    trimmed,
+)
+from physiostream.adapters.files.tables.dates import looks_like_date
+from physiostream.adapters.files.tables.numbers import AmbiguousError, Numbers, readings
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,8 +10,8 @@ from typing import IO
 
 import msgspec
 
-from physiostream.monitor.samples import Sample
-from physiostream.monitor.signals import SIGNALS
+from physiostream.monitor.samples.sample import Sample
+from physiostream.monitor.samples.signals import SIGNALS
 
 RUN_LENGTH = 250_000
 """Samples sorted in memory at once: about 80 MB."""

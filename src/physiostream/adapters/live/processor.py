@@ -7,7 +7,7 @@ from collections.abc import Callable
 import msgspec
 
 from physiostream.adapters import clock
-from physiostream.adapters.config import Config
+from physiostream.adapters.config.load import Config
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.live.health import Health
 from physiostream.adapters.store.outbox import MQTT, Outbox
@@ -15,7 +15,7 @@ from physiostream.adapters.store.schema import fact, set_fact
 from physiostream.adapters.store.store import Store
 from physiostream.monitor.engine import Clock, Engine
 from physiostream.monitor.events import Alert
-from physiostream.monitor.intake import Intake
+from physiostream.monitor.ingest.intake import Intake
 from physiostream.monitor.outcome import Outcome
 
 Work = Callable[[int], Outcome]

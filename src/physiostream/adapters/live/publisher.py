@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 
 from physiostream.adapters.live.processor import Processor
+from physiostream.adapters.live.transport import Transport
 from physiostream.adapters.store.outbox import MQTT
-from physiostream.adapters.transport import Transport
 from physiostream.monitor.events import Alert, Notice, Receipt, Reject, Revised
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.readings import Readings

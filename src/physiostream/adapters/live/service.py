@@ -11,12 +11,12 @@ import msgspec
 
 from physiostream.adapters import clock
 from physiostream.adapters.live import health
-from physiostream.adapters.live.failures import Failures
+from physiostream.adapters.live.commands import REQUESTS_AT_ONCE, Answer, carry_out, decode_request, how_many
+from physiostream.adapters.live.dead_letters import Failures
 from physiostream.adapters.live.processor import Processor, Work
 from physiostream.adapters.live.publisher import Publisher
-from physiostream.adapters.live.requests import REQUESTS_AT_ONCE, Answer, carry_out, decode_request, how_many
+from physiostream.adapters.live.transport import Incoming, Transport
 from physiostream.adapters.store.schema import StoreError
-from physiostream.adapters.transport import Incoming, Transport
 from physiostream.monitor.events import Notice
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.times import MINUTE, SECOND

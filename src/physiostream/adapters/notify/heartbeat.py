@@ -5,12 +5,12 @@ from contextlib import suppress
 from functools import partial
 
 from physiostream.adapters import clock
+from physiostream.adapters.config.subscriptions import Heartbeat
 from physiostream.adapters.live.health import healths
 from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.live.service import HEALTH_EVERY_MS
-from physiostream.adapters.notify import couriers
+from physiostream.adapters.notify import delivery
 from physiostream.adapters.notify.senders import failure_of
-from physiostream.adapters.notify.settings import Heartbeat
 from physiostream.adapters.notify.status import HEARTBEAT
 from physiostream.adapters.notify.webhooks import Endpoint
 from physiostream.adapters.store.schema import StoreError
@@ -32,9 +32,9 @@ class Pulse:
         try:
             while True:
                 while not self._is_at_work():
-                    await asyncio.sleep(couriers.POLL_S)
+                    await asyncio.sleep(delivery.POLL_S)
                 error = await failure_of(self._watchdog.request("GET"), TIMEOUT_MS)
-                await couriers.commit(self._processor, partial(couriers.record, self._processor, HEARTBEAT, error))
+                await delivery.commit(self._processor, partial(delivery.record, self._processor, HEARTBEAT, error))
                 await asyncio.sleep((min(self._every_ms, RETRY_MS) if error else self._every_ms) / SECOND)
         finally:
             await self._watchdog.close()

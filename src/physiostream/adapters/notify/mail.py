@@ -8,12 +8,12 @@ from datetime import tzinfo
 
 from apprise import Apprise, NotifyFormat, NotifyType
 
+from physiostream.adapters.config.subscriptions import Subscription
 from physiostream.adapters.notify.senders import DeliveryError
-from physiostream.adapters.notify.settings import Subscription
-from physiostream.monitor.changes import COHORT
-from physiostream.monitor.details.profile import time_zone
+from physiostream.monitor.alerts.transitions import COHORT
 from physiostream.monitor.errors import SettingsError
 from physiostream.monitor.events import Alert
+from physiostream.monitor.samples.details.profile import time_zone
 
 for _library in ("apprise", "urllib3"):  # their warnings quote URLs, which hold tokens
     logging.getLogger(_library).propagate = False

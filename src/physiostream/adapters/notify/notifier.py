@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from physiostream.adapters.notify.couriers import Courier, EndpointCourier, TopicCourier, commit
+from physiostream.adapters.config.subscriptions import Subscription
+from physiostream.adapters.notify.delivery import Courier, EndpointCourier, TopicCourier, commit
 from physiostream.adapters.notify.senders import sender_for
-from physiostream.adapters.notify.settings import Subscription
 from physiostream.adapters.notify.status import HEARTBEAT, Status, save, statuses
 from physiostream.adapters.store.outbox import MQTT
+from physiostream.monitor.alerts.rulebook import SILENCE_RULES
 from physiostream.monitor.errors import SettingsError
 from physiostream.monitor.events import Alert
-from physiostream.monitor.rulebook import SILENCE_RULES
 from physiostream.monitor.times import DAY
 from physiostream.monitor.tracks import plugins
 
 if TYPE_CHECKING:
-    from physiostream.adapters.config import Config
+    from physiostream.adapters.config.load import Config
     from physiostream.adapters.live.processor import Processor
 
 log = logging.getLogger(__name__)

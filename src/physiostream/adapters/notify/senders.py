@@ -6,7 +6,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from physiostream.adapters.notify.settings import Subscription
+from physiostream.adapters.config.subscriptions import Subscription
 from physiostream.monitor.errors import SettingsError
 from physiostream.monitor.events import Alert
 

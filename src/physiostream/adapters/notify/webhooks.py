@@ -10,8 +10,8 @@ import httpx
 import msgspec
 from standardwebhooks import Webhook
 
+from physiostream.adapters.config.subscriptions import Heartbeat, Subscription
 from physiostream.adapters.notify.senders import DeliveryError
-from physiostream.adapters.notify.settings import Heartbeat, Subscription
 from physiostream.monitor.errors import SettingsError
 from physiostream.monitor.events import Alert
 

@@ -15,8 +15,8 @@ from msgspec.structs import astuple
 
 from physiostream.adapters.store.schema import Database, Row
 from physiostream.estimators.kernel import Floats
-from physiostream.monitor.samples import Sample
-from physiostream.monitor.signals import SIGNALS
+from physiostream.monitor.samples.sample import Sample
+from physiostream.monitor.samples.signals import SIGNALS
 from physiostream.monitor.times import BEGINNING
 
 Kind = Literal["samples", "readings"]

@@ -10,7 +10,7 @@ import msgspec
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.store.reader import Reader
 from physiostream.monitor.events import Record
-from physiostream.monitor.samples import to_record
+from physiostream.monitor.samples.sample import to_record
 from physiostream.monitor.track import sample_order
 
 COLUMNS = {

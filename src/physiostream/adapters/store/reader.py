@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import msgspec
 
-from physiostream.adapters.store.alert_table import StoredAlert, decode_alert, stored_alerts
+from physiostream.adapters.store.alerts import StoredAlert, decode_alert, stored_alerts
 from physiostream.adapters.store.chunks import LAST_TIME, Chunk, Kind, last_chunk, scan, unpack_samples
 from physiostream.adapters.store.packing import unpack_rows
 from physiostream.adapters.store.schema import Database
 from physiostream.estimators.kernel import Floats
 from physiostream.monitor.events import Alert, Record
-from physiostream.monitor.log import Provenance
 from physiostream.monitor.readings import SAMPLE_TIME, ReadingKind, Readings
-from physiostream.monitor.samples import Sample
+from physiostream.monitor.samples.sample import Sample
+from physiostream.monitor.state.log import Provenance
 from physiostream.monitor.times import BEGINNING, END
 
 _WITH_SAMPLES = f"FROM series WHERE kind = 'samples' AND {LAST_TIME} IS NOT NULL"

@@ -6,18 +6,18 @@ from operator import attrgetter, itemgetter
 
 import numpy as np
 
-from physiostream.adapters.store.alert_table import AlertWriter
+from physiostream.adapters.store.alerts import AlertWriter
 from physiostream.adapters.store.appender import ROWS_A_TAIL, Appender, Key
 from physiostream.adapters.store.chunks import pack_samples, pieces, unpack_samples
 from physiostream.adapters.store.packing import pack_rows, unpack_rows
 from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.store.schema import PER_SUBJECT, Database
 from physiostream.estimators.kernel import Floats
-from physiostream.monitor.changes import Wording
+from physiostream.monitor.alerts.transitions import Wording
 from physiostream.monitor.events import Alert
-from physiostream.monitor.log import Provenance
 from physiostream.monitor.readings import SAMPLE_TIME, ReadingKind, Readings
-from physiostream.monitor.samples import Sample
+from physiostream.monitor.samples.sample import Sample
+from physiostream.monitor.state.log import Provenance
 from physiostream.monitor.times import END
 
 _sample_time, _row_time = attrgetter("time"), itemgetter(SAMPLE_TIME)

@@ -17,9 +17,9 @@ from physiostream.adapters import clock
 from physiostream.adapters.errors import UserError
 
 if TYPE_CHECKING:  # the child imports this package before it has any use for the libraries
-    from physiostream.adapters.config import Config
+    from physiostream.adapters.config.http import HttpSettings
+    from physiostream.adapters.config.load import Config
     from physiostream.adapters.store.schema import Database
-    from physiostream.adapters.web.settings import HttpSettings
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def serving_store(
     `opener` is pickled, and the child calls it for each connection that it needs. One thread at a time uses each.
     Without a `hotline` to the engine, it asks for changes through the store.
     """
-    from physiostream.adapters.web.settings import is_loopback
+    from physiostream.adapters.config.http import is_loopback
 
     settings = config.http
     if settings.listen == "off":
@@ -57,7 +57,7 @@ def serving_store(
     with _listen(settings) as listener:
         url = settings.own_url({"0.0.0.0": "localhost", "::": "localhost"}.get(host, host), listener.getsockname()[1])
         sockets = [one.fileno() for one in (listener, hotline) if one]
-        line = [sys.executable, "-P", "-m", f"{__name__}.child", *map(str, sockets)]
+        line = [sys.executable, "-P", "-m", f"{__name__}.process", *map(str, sockets)]
         # In a group of its own, Ctrl-C does not reach it. It lives as long as its standard input is open.
         child = subprocess.Popen(line, bufsize=0, stdin=subprocess.PIPE, pass_fds=sockets, process_group=0)
     with child:

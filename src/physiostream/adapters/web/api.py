@@ -13,17 +13,17 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import AwareDatetime, BeforeValidator
 
 from physiostream.adapters.csv_text import write_csv
-from physiostream.adapters.live.requests import Respond
+from physiostream.adapters.live.commands import Respond
 from physiostream.adapters.store.chunks import Kind
 from physiostream.adapters.store.exports import COLUMNS
 from physiostream.adapters.store.reader import Reader
-from physiostream.adapters.web import charts, cohort, inbox, pages, people, status, stream
-from physiostream.adapters.web.answers import answer, gives
-from physiostream.adapters.web.guard import staff_only
-from physiostream.adapters.web.study import Study, TheStudy
-from physiostream.monitor.changes import COHORT
+from physiostream.adapters.web import alerts, charts, cohort, pagination, people, status, stream
+from physiostream.adapters.web.auth import staff_only
+from physiostream.adapters.web.backend import Study, TheStudy
+from physiostream.adapters.web.responses import answer, gives
+from physiostream.monitor.alerts.transitions import COHORT
 from physiostream.monitor.events import Record
-from physiostream.monitor.samples import SUBJECT_ID
+from physiostream.monitor.samples.sample import SUBJECT_ID
 from physiostream.monitor.times import BEGINNING, END, MINUTE, from_datetime, stamp
 
 router = APIRouter(dependencies=[Depends(staff_only)])
@@ -49,7 +49,7 @@ class Page(Struct):
 
 
 class Inbox(Struct):
-    alerts: list[inbox.InboxAlert]
+    alerts: list[alerts.InboxAlert]
     matching: int
 
 
@@ -124,7 +124,7 @@ async def list_samples_or_readings(
     style: Annotated[Literal["json", "csv"], Query(alias="format", description="CSV is not paged.")] = "json",
 ) -> Response:
     """In time order."""
-    read = partial(pages.page, subject=subject, kind=kind, names=name or (), end=span[1])
+    read = partial(pagination.page, subject=subject, kind=kind, names=name or (), end=span[1])
     if style == "csv":
         headers = {"Content-Disposition": f'attachment; filename="{subject}-{kind}.csv"'}
         return StreamingResponse(_csv(study, read, kind, span[0]), media_type="text/csv", headers=headers)
@@ -144,7 +144,7 @@ async def _csv(
         is_first = False
 
 
-@router.get("/api/alerts", responses=gives(list[inbox.Change]))
+@router.get("/api/alerts", responses=gives(list[alerts.Change]))
 async def list_alert_changes(
     study: TheStudy,
     subject: OfSubject = None,
@@ -155,7 +155,7 @@ async def list_alert_changes(
 ) -> Response:
     """The history. For the next page, give the last `number` as `before`, or with the oldest first as `after`."""
     newest = order == "newest"
-    return answer(await study.read(lambda reader: inbox.history(reader, subject, after, before, limit, newest=newest)))
+    return answer(await study.read(lambda reader: alerts.history(reader, subject, after, before, limit, newest=newest)))
 
 
 @router.get("/api/alerts/open", responses=gives(Inbox))
@@ -165,8 +165,8 @@ async def list_open_alerts(
     """The most urgent first."""
 
     def query(reader: Reader) -> Inbox:
-        found = inbox.breaching(reader, subject)
-        return Inbox(inbox.presented(reader, found[offset : offset + limit]), len(found))
+        found = alerts.breaching(reader, subject)
+        return Inbox(alerts.presented(reader, found[offset : offset + limit]), len(found))
 
     return answer(await study.read(query))
 
@@ -186,7 +186,7 @@ async def snooze(
 
 
 async def _respond(study: Study, episode: str, snooze_ms: int | None) -> None:
-    subjects = [found.alert.subject for found in await study.read(inbox.breaching) if found.alert.episode == episode]
+    subjects = [found.alert.subject for found in await study.read(alerts.breaching) if found.alert.episode == episode]
     if not (subjects and (await study.ask(Respond(subjects[0], episode=episode, snooze_ms=snooze_ms))).count):
         raise HTTPException(404, "no such alert is open; it may have resolved")
 

@@ -12,13 +12,13 @@ from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.requests import ClientDisconnect
 
+from physiostream.adapters.config.http import HttpSettings
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.store.schema import Database, StoreError
-from physiostream.adapters.web import api, cohort, posting, status
-from physiostream.adapters.web.answers import SCHEMAS, answer
-from physiostream.adapters.web.guard import SameSiteOnly
-from physiostream.adapters.web.settings import HttpSettings
-from physiostream.adapters.web.study import Remembered, Study
+from physiostream.adapters.web import api, cohort, participant_api, status
+from physiostream.adapters.web.auth import SameSiteOnly
+from physiostream.adapters.web.backend import Remembered, Study
+from physiostream.adapters.web.responses import SCHEMAS, answer
 from physiostream.monitor.events import Record
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ def make_app(settings: HttpSettings, study: Study) -> FastAPI:
     app = FastAPI(title="physiostream", version="1", docs_url=None, redoc_url=None)
     app.state.study, app.state.token, app.state.members = study, settings.secret(), Remembered(cohort.members)
     app.add_middleware(SameSiteOnly, settings)
-    app.include_router(posting.router)
+    app.include_router(participant_api.router)
     app.include_router(api.router)
     app.mount("/static", StaticFiles(directory=_STATIC))
 

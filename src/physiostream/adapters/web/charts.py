@@ -6,10 +6,10 @@ import numpy as np
 from msgspec import Struct
 
 from physiostream.adapters.store.reader import Reader
-from physiostream.adapters.web.pages import is_backdated
+from physiostream.adapters.web.pagination import is_backdated
 from physiostream.estimators.kernel import Floats, Ints
 from physiostream.monitor.readings import DECIMALS, QUALITY, ReadingKind
-from physiostream.monitor.signals import SIGNALS
+from physiostream.monitor.samples.signals import SIGNALS
 from physiostream.monitor.times import END, MINUTE
 
 _MATCH_MS = 2.5 * MINUTE

@@ -10,11 +10,11 @@ from msgspec.structs import asdict
 from physiostream.adapters import clock
 from physiostream.adapters.store.chunks import LAST_TIME
 from physiostream.adapters.store.reader import Reader
-from physiostream.adapters.web.inbox import InboxAlert, breaching, needs_attention, presented, urgency
+from physiostream.adapters.web.alerts import InboxAlert, breaching, needs_attention, presented, urgency
 from physiostream.adapters.web.people import Person, as_log, person, runs_on_samples
-from physiostream.monitor.desk import OpenAlert
-from physiostream.monitor.roster import enrolments
-from physiostream.monitor.signals import SIGNALS
+from physiostream.monitor.alerts.manager import OpenAlert
+from physiostream.monitor.ingest.roster import enrolments
+from physiostream.monitor.samples.signals import SIGNALS
 
 Only = Literal["all", "attention", "quiet"]
 Order = Literal["attention", "subject", "last_seen"]

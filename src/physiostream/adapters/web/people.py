@@ -11,9 +11,9 @@ from physiostream.adapters import clock
 from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.store.schema import fact
 from physiostream.monitor.events import Record
-from physiostream.monitor.log import Log
-from physiostream.monitor.roster import Enrolment, enrolments
-from physiostream.monitor.signals import SIGNALS
+from physiostream.monitor.ingest.roster import Enrolment, enrolments
+from physiostream.monitor.samples.signals import SIGNALS
+from physiostream.monitor.state.log import Log
 from physiostream.monitor.times import DAY, to_datetime
 
 _LATE = 1.5

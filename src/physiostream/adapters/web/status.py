@@ -13,7 +13,7 @@ from physiostream.adapters import clock
 from physiostream.adapters.live.health import Health, healths
 from physiostream.adapters.store.outbox import Outbox
 from physiostream.adapters.store.reader import Reader
-from physiostream.adapters.web.inbox import breaching, needs_attention
+from physiostream.adapters.web.alerts import breaching, needs_attention
 from physiostream.adapters.web.people import runs_on_samples
 from physiostream.monitor.events import SEVERITIES
 from physiostream.monitor.times import SECOND

@@ -9,9 +9,9 @@ from typing import Self
 import anyio
 import msgspec
 
-from physiostream.adapters.store.alert_table import last_number
+from physiostream.adapters.store.alerts import last_number
 from physiostream.adapters.store.reader import Reader
-from physiostream.adapters.web.study import Study
+from physiostream.adapters.web.backend import Study
 from physiostream.monitor.readings import SAMPLE_TIME
 from physiostream.monitor.times import BEGINNING
 

@@ -25,6 +25,8 @@ class Plugin(Protocol):
 @cache
 def plugins() -> dict[str, Plugin]:
     built_in: dict[str, Any] = {
-        module.name: import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)
+        module.name: import_module(f"{__name__}.{module.name}")
+        for module in pkgutil.iter_modules(__path__)
+        if not module.name.startswith("_")
     }
     return built_in | {entry.name: entry.load() for entry in entry_points(group="physiostream.tracks")}

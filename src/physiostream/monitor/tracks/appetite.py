@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from physiostream.estimators.appetite import HUNGRY_MM, Appetite, AppetiteModel, ImputerModel
-from physiostream.estimators.appetite_steps import HORMONES, MEAL, PAPERS, QUALITIES
+from physiostream.estimators.appetite.estimator import HUNGRY_MM, Appetite, AppetiteModel, ImputerModel
+from physiostream.estimators.appetite.kernels import HORMONES, MEAL, PAPERS, QUALITIES
 from physiostream.estimators.kernel import Floats, State
-from physiostream.monitor.meals import MealScore, MealScorer
 from physiostream.monitor.readings import ReadingKind, labels, number
-from physiostream.monitor.signals import APPETITE_SCALES, SIGNALS
+from physiostream.monitor.samples.signals import APPETITE_SCALES, SIGNALS
 from physiostream.monitor.track import Block, Models, Options, RuleTables, Track
+from physiostream.monitor.tracks._meal_scores import MealScore, MealScorer
 
 RULES: RuleTables = {
     "hunger_predicted": {

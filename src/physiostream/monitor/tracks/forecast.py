@@ -6,13 +6,13 @@ from typing import Annotated
 import numpy as np
 from pydantic import AfterValidator, Field
 
+from physiostream.estimators.forecast.kernels import KNOTS
+from physiostream.estimators.forecast.narx import HORIZONS, NO_MEALS, ForecastModel, Narx, NarxModel
 from physiostream.estimators.kernel import Floats, State
-from physiostream.estimators.narx import HORIZONS, NO_MEALS, ForecastModel, Narx, NarxModel
-from physiostream.estimators.narx_steps import KNOTS
-from physiostream.monitor.meals import MealScore, MealScorer
 from physiostream.monitor.readings import ReadingKind, number
-from physiostream.monitor.signals import SIGNALS
+from physiostream.monitor.samples.signals import SIGNALS
 from physiostream.monitor.track import Block, Models, Options, RuleTables, Track
+from physiostream.monitor.tracks._meal_scores import MealScore, MealScorer
 
 HORMONES = ("glp1", "cck", "pyy", "ghrelin", "insulin")
 FORECAST_SIGNALS = ("glucose", *HORMONES)

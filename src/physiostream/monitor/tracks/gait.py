@@ -6,11 +6,11 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from physiostream.estimators.decline import DECLINE, DeclineDetector, drift_test
-from physiostream.estimators.gait import StrideWindow, slide, summarise_days, window_fields
 from physiostream.estimators.kernel import Floats, State
+from physiostream.estimators.motor.decline import DECLINE, DeclineDetector, drift_test
+from physiostream.estimators.motor.gait import StrideWindow, slide, summarise_days, window_fields
+from physiostream.monitor.alerts.rules import Duration
 from physiostream.monitor.readings import FLAG, QUALITY, SAMPLE_TIME, ReadingKind, number
-from physiostream.monitor.rules import Duration
 from physiostream.monitor.times import MINUTE
 from physiostream.monitor.track import Block, Models, Options, RuleTables, Track
 

@@ -9,7 +9,8 @@ from types import MappingProxyType
 
 import numpy as np
 
-from physiostream.estimators.glucose_sums import (
+from physiostream.estimators.kernel import Floats, State
+from physiostream.estimators.meals.glucose_sums import (
     GI_QUALITIES,
     OPEN_MEALS,
     PROFILE,
@@ -23,15 +24,14 @@ from physiostream.estimators.glucose_sums import (
     close_meal,
     follow_meals,
 )
-from physiostream.estimators.kernel import Floats, State
-from physiostream.estimators.load_response import LoadResponse
-from physiostream.monitor.details.meal import Meal
-from physiostream.monitor.glucose_days import GLUCOSE_DAILY, day_row
-from physiostream.monitor.meals import MealScorer
+from physiostream.estimators.meals.load_response import LoadResponse
 from physiostream.monitor.readings import TIME, ReadingKind, number
-from physiostream.monitor.samples import EARLIEST, Sample
+from physiostream.monitor.samples.details.meal import Meal
+from physiostream.monitor.samples.sample import EARLIEST, Sample
+from physiostream.monitor.times import local_day
 from physiostream.monitor.track import Block, Models, Options, RuleTables, Track
-from physiostream.monitor.zones import local_day
+from physiostream.monitor.tracks._glucose_daily import GLUCOSE_DAILY, day_row
+from physiostream.monitor.tracks._meal_scores import MealScorer
 
 _AREA = number("mg/dL·min")
 _EXPECTED = {"value": _AREA, "low": _AREA, "high": _AREA}

@@ -5,9 +5,9 @@ from math import inf
 
 import numpy as np
 
-from physiostream.estimators import lab_trend, weight_loss
 from physiostream.estimators.kernel import Floats, State
-from physiostream.estimators.malnutrition import (
+from physiostream.estimators.nutrition import lab_trend, weight_loss
+from physiostream.estimators.nutrition.malnutrition import (
     BOXES,
     CATEGORIES,
     CRITERIA,
@@ -18,12 +18,12 @@ from physiostream.estimators.malnutrition import (
     assess,
     recall,
 )
-from physiostream.estimators.pg_sga_network import CANDIDATES, NutritionModel
-from physiostream.monitor.details.nutrition_survey import Answers, NutritionSurvey
-from physiostream.monitor.details.profile import Profile
+from physiostream.estimators.nutrition.pg_sga_network import CANDIDATES, NutritionModel
+from physiostream.monitor.alerts.rules import Duration
 from physiostream.monitor.events import Record
 from physiostream.monitor.readings import FLAG, ReadingKind, label, labels, number
-from physiostream.monitor.rules import Duration
+from physiostream.monitor.samples.details.nutrition_survey import Answers, NutritionSurvey
+from physiostream.monitor.samples.details.profile import Profile
 from physiostream.monitor.times import DAY
 from physiostream.monitor.track import Block, Models, Options, RuleTables, Track
 

@@ -10,7 +10,7 @@ from physiostream.estimators.kernel import Floats, State
 from physiostream.estimators.pulsatile.drive import QUALITIES
 from physiostream.estimators.pulsatile.live import CORTISOL, LEPTIN, Hormone, PulsatileEstimator
 from physiostream.monitor.readings import QUALITY, SAMPLE_TIME, TIME, ReadingKind, number
-from physiostream.monitor.signals import SIGNALS
+from physiostream.monitor.samples.signals import SIGNALS
 from physiostream.monitor.times import MINUTE, SECOND
 from physiostream.monitor.track import Block, Models, Options, RuleTables, Track
 

@@ -7,10 +7,10 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from physiostream.estimators.decline import DECLINE, DeclineDetector, drift_test
-from physiostream.estimators.fuzzy import STAGES, RuleBase
 from physiostream.estimators.kernel import Floats, State
-from physiostream.estimators.tapping import (
+from physiostream.estimators.motor.decline import DECLINE, DeclineDetector, drift_test
+from physiostream.estimators.motor.fuzzy import STAGES, RuleBase
+from physiostream.estimators.motor.tapping import (
     MODES,
     REFERENCE_DPI,
     TapScorer,
@@ -19,9 +19,9 @@ from physiostream.estimators.tapping import (
     summarise_sittings,
     window_fields,
 )
-from physiostream.monitor.details.tap import Tap
+from physiostream.monitor.alerts.rules import Duration
 from physiostream.monitor.readings import FLAG, QUALITY, SAMPLE_TIME, ReadingKind, label, number
-from physiostream.monitor.rules import Duration
+from physiostream.monitor.samples.details.tap import Tap
 from physiostream.monitor.times import HOUR, MINUTE
 from physiostream.monitor.track import Block, Models, Options, RuleTables, Track
 

@@ -32,22 +32,22 @@ def list_alerts(
 ) -> None:
     """Show the open alerts, and any deliveries that wait or fail."""
     from physiostream.adapters.notify import status
-    from physiostream.adapters.store import listings
+    from physiostream.adapters.store import queries
     from physiostream.adapters.store.exports import COLUMNS
-    from physiostream.adapters.store.places import place_of
+    from physiostream.adapters.store.location import place_of
 
     if deliveries and (since or subject):
         raise UserError("--deliveries goes with neither --since nor --subject")
-    with listings.reading(place_of(data)) as reader:
+    with queries.reading(place_of(data)) as reader:
         if subject:
-            listings.require_known(reader, subject)
+            queries.require_known(reader, subject)
         if deliveries:
             show(status.deliveries(reader), style, status.COLUMNS)
             return
         if since:
-            show(listings.alert_history(reader, subject, _time(since)), style, COLUMNS["alerts"])
-        elif found := listings.open_alerts(reader, subject):
-            show(found, style, listings.OPEN_COLUMNS)
+            show(queries.alert_history(reader, subject, _time(since)), style, COLUMNS["alerts"])
+        elif found := queries.open_alerts(reader, subject):
+            show(found, style, queries.OPEN_COLUMNS)
         else:
             log.info("no alert is open")
         for one in status.deliveries(reader):
@@ -99,9 +99,9 @@ def test(
     """Send a test alert to every subscription, even in its quiet hours. The status is 1 if any fails."""
     import asyncio
 
-    from physiostream.adapters.config import load_config
-    from physiostream.adapters.notify.trial import try_all
-    from physiostream.adapters.store.places import place_of
+    from physiostream.adapters.config.load import load_config
+    from physiostream.adapters.notify.delivery_check import try_all
+    from physiostream.adapters.store.location import place_of
 
     settings = load_config(config)
     if not settings.subscriptions:
@@ -116,8 +116,8 @@ def test(
 def _respond(
     data: str | None, config: Path | None, subject: str, rule: str | None, episode: str | None, snooze_ms: int | None
 ) -> int:
-    from physiostream.adapters.live.requests import Respond, engine_at
-    from physiostream.adapters.store.places import place_of
+    from physiostream.adapters.live.commands import Respond, engine_at
+    from physiostream.adapters.store.location import place_of
 
     with engine_at(place_of(data), config) as ask:
         count = ask([Respond(subject, rule, episode, snooze_ms)])[0].count

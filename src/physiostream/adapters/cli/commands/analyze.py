@@ -56,11 +56,11 @@ def analyze(
     if visits and len(set(files or ())) < 2:
         raise UserError("--visits needs two files or more, one for each visit")
 
-    from physiostream.adapters.analysis import Plan, analyze_samples
-    from physiostream.adapters.analysis.sources import from_files, from_store
-    from physiostream.adapters.bulk.runners import mapping
-    from physiostream.adapters.config import load_config
+    from physiostream.adapters.config.load import load_config
     from physiostream.adapters.files import ReadOptions
+    from physiostream.adapters.offline.analysis import Plan, analyze_samples
+    from physiostream.adapters.offline.analysis.sources import from_files, from_store
+    from physiostream.adapters.offline.dask.runners import mapping
 
     plan = Plan.of(load_config(config), sleep, meal or (), timezone)
     if files:

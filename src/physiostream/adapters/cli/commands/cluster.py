@@ -30,9 +30,9 @@ def worker(
     config: ConfigOption = None,
 ) -> None:
     """Run one worker of a cluster on NATS JetStream and PostgreSQL."""
-    from physiostream.adapters.config import load_config
-    from physiostream.adapters.extras import needing
-    from physiostream.adapters.live.stopping import run_until_stopped
+    from physiostream.adapters.config.load import load_config
+    from physiostream.adapters.errors import needing
+    from physiostream.adapters.runtime.shutdown import run_until_stopped
 
     with needing("cluster"):
         from physiostream.adapters.cluster.worker import work
@@ -50,7 +50,7 @@ def move(
     """Copy a store into PostgreSQL, for a cluster to go on from. The original stays as it is."""
     from pathlib import Path
 
-    from physiostream.adapters.cluster import moving
+    from physiostream.adapters.store.postgres import move
 
-    counts = moving.move(_url(source) if "://" in source else Path(source), _url(destination))
+    counts = move.move(_url(source) if "://" in source else Path(source), _url(destination))
     log.info("copied %s", ", ".join(f"{count} {table}" for table, count in counts.items()))

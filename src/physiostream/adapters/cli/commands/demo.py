@@ -20,8 +20,8 @@ def demo(
 ) -> None:
     """Watch the engine work on a simulated cohort. It needs no broker, and keeps nothing."""
     from physiostream.adapters.cli.demo import demonstrate
-    from physiostream.adapters.config import load_config
-    from physiostream.adapters.live.stopping import run_until_stopped
+    from physiostream.adapters.config.load import load_config
+    from physiostream.adapters.runtime.shutdown import run_until_stopped
 
     settings = load_config(config, listen=listen or _free_address(), http=http)
     # Simulated alerts must page nobody, whatever the config says.

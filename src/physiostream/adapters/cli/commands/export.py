@@ -30,11 +30,11 @@ def export(
     what: What, data: PlaceOption = None, subject: SubjectsOption = None, style: FormatOption = Format.table
 ) -> None:
     """Print what is stored, whether or not the engine is running. Exported samples replay."""
-    from physiostream.adapters.store import listings
+    from physiostream.adapters.store import queries
     from physiostream.adapters.store.exports import COLUMNS, exported
-    from physiostream.adapters.store.places import place_of
+    from physiostream.adapters.store.location import place_of
 
-    with listings.reading(place_of(data)) as reader:
+    with queries.reading(place_of(data)) as reader:
         show(exported(reader, what, subject), style, COLUMNS[what])
 
 
@@ -55,9 +55,9 @@ def recompute(data: PlaceOption = None, subject: SubjectsOption = None, config: 
     """Replace stored readings with those of the present models and settings. It notifies nobody."""
     from contextlib import closing
 
-    from physiostream.adapters.live.requests import Recompute, engine_at
+    from physiostream.adapters.live.commands import Recompute, engine_at
     from physiostream.adapters.store.exports import chosen
-    from physiostream.adapters.store.places import place_of, visit
+    from physiostream.adapters.store.location import place_of, visit
     from physiostream.adapters.store.reader import Reader
 
     with closing(visit(place_of(data))) as database:

@@ -22,8 +22,8 @@ def link(
 ) -> None:
     """Make a link for each participant. It reaches their tap test and diary forms, and nothing else."""
     from physiostream.adapters import clock
-    from physiostream.adapters.config import load_config
-    from physiostream.adapters.web.links import participant_links
+    from physiostream.adapters.config.load import load_config
+    from physiostream.adapters.web.participant_keys import participant_links
     from physiostream.monitor.times import DAY
 
     show(participant_links(load_config(config).http, url, subjects, clock.now() + days * DAY), style)

@@ -36,9 +36,9 @@ def replay(
     scheduler: SchedulerOption = None,
 ) -> None:
     """Run the engine over files and print every event. Nothing is stored or sent."""
-    from physiostream.adapters.bulk.runners import replaying
     from physiostream.adapters.cli.sorted_files import SortedFiles
-    from physiostream.adapters.config import load_config
+    from physiostream.adapters.config.load import load_config
+    from physiostream.adapters.offline.dask.runners import replaying
 
     settings, faults = load_config(config), 0
 

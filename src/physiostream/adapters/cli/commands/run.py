@@ -29,9 +29,9 @@ def run(
     """Run the live engine. Without --broker, it embeds one."""
     import asyncio
 
-    from physiostream.adapters.config import load_config
-    from physiostream.adapters.live.runner import live_engine
-    from physiostream.adapters.live.stopping import run_until_stopped
+    from physiostream.adapters.config.load import load_config
+    from physiostream.adapters.runtime.runner import live_engine
+    from physiostream.adapters.runtime.shutdown import run_until_stopped
     from physiostream.adapters.store.sqlite import data_folder
 
     settings = load_config(config, broker=broker, listen=listen, http=http)

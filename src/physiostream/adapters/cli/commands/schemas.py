@@ -21,7 +21,7 @@ def schemas(
     config: ConfigOption = None,
 ) -> None:
     """Print the AsyncAPI document, or one message's JSON Schema, for the tracks that are installed."""
-    from physiostream.adapters.config import load_config
+    from physiostream.adapters.config.load import load_config
     from physiostream.adapters.schemas import documents
 
     texts = {key: json.dumps(document, indent=1) + "\n" for key, document in documents(load_config(config)).items()}

@@ -37,11 +37,11 @@ def validate(
     style: FormatOption = Format.table,
 ) -> None:
     """Check a payload or a file offline, and print why the engine would refuse any of it."""
-    from physiostream.adapters.config import load_config
+    from physiostream.adapters.config.load import load_config
     from physiostream.adapters.files import ReadOptions
-    from physiostream.adapters.files.checking import check_file, check_payload
+    from physiostream.adapters.files.validate import check_file, check_payload
     from physiostream.monitor.events import Reject
-    from physiostream.monitor.samples import to_record
+    from physiostream.monitor.samples.sample import to_record
 
     if topic is not None and (subject or timezone or date_order):
         raise UserError("a live message has no --subject, --timezone or --date-order; leave out those, or --topic")

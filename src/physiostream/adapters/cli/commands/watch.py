@@ -34,11 +34,11 @@ def watch(
     """Print live readings, alerts and rejects, starting with each newest reading."""
     import asyncio
 
-    from physiostream.adapters.config import load_config
-    from physiostream.adapters.live.stopping import run_until_stopped
-    from physiostream.adapters.mqtt.events import subscribe
-    from physiostream.adapters.mqtt.feed import connected
-    from physiostream.monitor.samples import SUBJECT_ID
+    from physiostream.adapters.config.load import load_config
+    from physiostream.adapters.mqtt.simulated_feed import connected
+    from physiostream.adapters.mqtt.subscriber import subscribe
+    from physiostream.adapters.runtime.shutdown import run_until_stopped
+    from physiostream.monitor.samples.sample import SUBJECT_ID
 
     settings, print_event = load_config(config, broker=broker).mqtt, live_printer(style)
     for name in subject or ():

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from physiostream.adapters.cli.options import Format, FormatOption
-from physiostream.adapters.training.results import deliver
+from physiostream.adapters.cli.training import deliver
 
 app = typer.Typer()
 
@@ -23,7 +23,7 @@ def gi(
     style: FormatOption = Format.table,
 ) -> None:
     """Fit the network that estimates glycemic index, and compare it with ridge regression on held-out foods."""
-    from physiostream.adapters.training.gi import train
+    from physiostream.adapters.offline.training.gi import train
 
     model, held_out = train(file, only, hidden, seed)
     deliver(model, output, held_out, style)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from physiostream.adapters.cli.options import Format, FormatOption
-from physiostream.adapters.training.results import deliver
+from physiostream.adapters.cli.training import deliver
 
 app = typer.Typer()
 
@@ -25,7 +25,7 @@ def nutrition(
     style: FormatOption = Format.table,
 ) -> None:
     """Fit a PG-SGA network for each sex, and compare it with weight loss alone on held-out people."""
-    from physiostream.adapters.training.nutrition import train
+    from physiostream.adapters.offline.training.nutrition import train
 
     model, held_out = train(file, seed)
     deliver(model, output, held_out, style)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from physiostream.adapters.cli.options import Format, FormatOption
-from physiostream.adapters.training.results import deliver
+from physiostream.adapters.cli.training import deliver
 
 app = typer.Typer()
 
@@ -21,7 +21,7 @@ def taps(
     style: FormatOption = Format.table,
 ) -> None:
     """Fit the network that scores each tap, and compare it with a linear fit on held-out people."""
-    from physiostream.adapters.training.taps import train
+    from physiostream.adapters.offline.training.taps import train
 
     model, held_out = train(file, label, label_max, seed)
     deliver(model, output, held_out, style)

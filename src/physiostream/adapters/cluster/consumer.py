@@ -1,0 +1,95 @@
+"""Read one queue of a stream, in order and without gaps.
+
+JetStream would hand a new reader the new messages first, and those that the last reader left unacknowledged later.
+An alert could be missed that way. So each reader replaces the queue's consumer with its own, which starts at the oldest
+message, and does so again whenever a message goes astray. What comes twice is a duplicate, which the engine ignores.
+"""
+
+import asyncio
+import json
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.errors import Error as NatsError
+from nats.js.api import AckPolicy, ConsumerConfig
+from nats.js.errors import APIError, NotFoundError
+
+from physiostream.adapters.cluster.retry import RETRY_S, Trouble
+from physiostream.adapters.cluster.streams import REQUEST_TIMEOUT_S
+
+UNACKNOWLEDGED = 1000
+_HEARTBEAT_S, _MISSED_HEARTBEATS, _ACK_WAIT_S = 1.0, 3, 60
+
+
+class Feed:
+    def __init__(self, client: Client, stream: str, queue: str, only: str | None, may_read: Callable[[], bool]) -> None:
+        """`queue` names the consumer, and `only` is its filter."""
+        self.is_flowing = False
+        self._client, self._stream, self._queue, self._only, self._may_read = client, stream, queue, only, may_read
+        self._trouble = Trouble(f"reading {queue}")
+
+    async def run(self, handle: Callable[[Msg], Awaitable[None]]) -> None:
+        """Until it is cancelled. If `handle` raises an error of NATS, its message comes again."""
+        while True:
+            try:
+                if self._may_read():
+                    await self._read(handle)
+            except (NatsError, TimeoutError, ConnectionError) as error:
+                self._trouble.report(error)
+            await asyncio.sleep(RETRY_S)
+
+    async def _read(self, handle: Callable[[Msg], Awaitable[None]]) -> None:
+        arrived: asyncio.Queue[Msg] = asyncio.Queue()
+        subscription = await self._client.subscribe(self._client.new_inbox(), cb=arrived.put)
+        try:
+            await self._replace_consumer(subscription.subject)
+            self.is_flowing, count = True, 0
+            while True:
+                message = await _next(arrived)
+                if last := not message.data and (message.headers or {}).get("Nats-Last-Consumer"):
+                    if int(last) != count:
+                        raise ConnectionError("a message went astray")
+                    self._trouble.clear()
+                    continue
+                count, about = count + 1, message.metadata
+                if about.sequence.consumer != count or about.num_delivered > 1:
+                    raise ConnectionError("a message went astray")
+                await handle(message)
+        finally:
+            self.is_flowing = False
+            with suppress(NatsError):
+                await subscription.unsubscribe()
+
+    async def _replace_consumer(self, inbox: str) -> None:
+        streams = self._client.jsm(timeout=REQUEST_TIMEOUT_S)
+        # Names alone: asking for the consumers themselves would wait for any that has lost its leader.
+        reply = await self._client.request(f"$JS.API.CONSUMER.NAMES.{self._stream}", timeout=REQUEST_TIMEOUT_S)
+        if "error" in (answer := json.loads(reply.data)):
+            raise APIError.from_error(answer["error"])
+        for name in answer["consumers"] or ():
+            if name.rpartition("-")[0] == self._queue and self._may_read():
+                with suppress(NotFoundError):
+                    await streams.delete_consumer(self._stream, name)
+        config = ConsumerConfig(
+            durable_name=f"{self._queue}-{secrets.token_hex(4)}",
+            deliver_subject=inbox,
+            filter_subject=self._only,
+            ack_policy=AckPolicy.EXPLICIT,
+            ack_wait=_ACK_WAIT_S,
+            max_ack_pending=UNACKNOWLEDGED,
+            idle_heartbeat=_HEARTBEAT_S,
+        )
+        await streams.add_consumer(self._stream, config)
+
+
+async def _next(arrived: asyncio.Queue[Msg]) -> Msg:
+    if not arrived.empty():
+        return arrived.get_nowait()
+    for _ in range(_MISSED_HEARTBEATS):  # several short waits, so that one long commit does not look like silence
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_HEARTBEAT_S):
+                return await arrived.get()
+    raise ConnectionError("the stream has gone quiet")

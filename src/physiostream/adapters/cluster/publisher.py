@@ -1,0 +1,114 @@
+"""Publish through NATS's MQTT port, since its own protocol reaches MQTT subscribers only unretained and at QoS 0."""
+
+import asyncio
+import random
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from itertools import cycle
+
+import aiomqtt
+
+from physiostream.adapters.cluster.retry import RETRY_S, Trouble, end
+from physiostream.adapters.cluster.streams import mqtt_nodes
+from physiostream.adapters.config.load import Config
+from physiostream.adapters.mqtt.client import connect
+
+OnSent = Callable[[], None] | None
+_Message = tuple[str, bytes, bool, OnSent]
+
+_IN_FLIGHT = 16
+"""NATS stores a connection's messages one at a time, so more would only put a longer queue ahead of each alert."""
+_WAITING = 10_000
+_TIMEOUT_S, _BRIEFLY_S = 5, 2.0
+
+
+class Outlet:
+    """Letters of the outbox go first, then other events. A retained message is last, and gives way to a newer one."""
+
+    def __init__(self, config: Config, client_id: str, will: aiomqtt.Will | None = None) -> None:
+        self._nodes, self._client_id, self._will = mqtt_nodes(config), client_id, will
+        self._letters: deque[_Message] = deque()
+        self._events: deque[_Message] = deque()
+        self._retained: OrderedDict[str, bytes] = OrderedDict()
+        self._has_work, self._is_connected, self._unconfirmed = asyncio.Event(), False, 0
+
+    @property
+    def has_room(self) -> bool:
+        return self._is_connected and len(self._letters) + len(self._events) < _WAITING
+
+    @property
+    def _is_empty(self) -> bool:
+        return not (self._letters or self._events or self._retained)
+
+    def publish(self, topic: str, payload: bytes, retain: bool, on_sent: OnSent = None) -> None:
+        if not self._is_connected:
+            return
+        if retain and on_sent is None:
+            self._retained[topic] = payload
+        else:
+            self._retained.pop(topic, None)
+            (self._letters if on_sent else self._events).append((topic, payload, retain, on_sent))
+        self._has_work.set()
+
+    async def flush(self) -> None:
+        await _briefly_await(lambda: not self._is_connected or (self._is_empty and not self._unconfirmed))
+
+    async def await_connection(self) -> None:
+        await _briefly_await(lambda: self._is_connected)
+
+    async def run(self, on_connect: Callable[[], None], may_speak: Callable[[], bool] = lambda: True) -> None:
+        """Until it is cancelled. Connecting ends any other connection with this id, such as a former owner's."""
+        trouble = Trouble(f"publishing as {self._client_id}")
+        for node in cycle(random.sample(self._nodes, len(self._nodes))):
+            try:
+                if may_speak():
+                    client = connect(node, self._client_id, timeout=_TIMEOUT_S, keepalive=10, will=self._will)
+                    async with client:
+                        trouble.clear()
+                        await self._use(client, on_connect, may_speak)
+            except aiomqtt.MqttError as error:
+                trouble.report(error)
+            await asyncio.sleep(RETRY_S)
+
+    async def _use(self, client: aiomqtt.Client, on_connect: Callable[[], None], may_speak: Callable[[], bool]) -> None:
+        async def watch() -> None:
+            await anext(client.messages)  # none come, but it raises when the connection ends
+
+        jobs = [watch(), *(self._send(client, may_speak) for _ in range(_IN_FLIGHT))]
+        tasks, self._is_connected = [asyncio.create_task(job) for job in jobs], True
+        self._unconfirmed = 0
+        try:
+            on_connect()
+            failed, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            failed.pop().result()
+        finally:
+            self._is_connected = False
+            for queue in (self._letters, self._events, self._retained):
+                queue.clear()
+            await end(tasks)
+
+    async def _send(self, client: aiomqtt.Client, may_speak: Callable[[], bool]) -> None:
+        while self._is_connected:
+            if self._is_empty:
+                self._has_work.clear()
+                await self._has_work.wait()
+            elif not may_speak():
+                await asyncio.sleep(RETRY_S)
+            else:
+                topic, payload, retain, on_sent = self._next()
+                self._unconfirmed += 1
+                await client.publish(topic, payload, qos=1, retain=retain)
+                self._unconfirmed -= 1
+                if on_sent:
+                    on_sent()
+
+    def _next(self) -> _Message:
+        if queue := self._letters or self._events:
+            return queue.popleft()
+        return *self._retained.popitem(last=False), True, None
+
+
+async def _briefly_await(condition: Callable[[], bool]) -> None:
+    for _ in range(100):
+        if not condition():
+            await asyncio.sleep(_BRIEFLY_S / 100)

@@ -1,0 +1,153 @@
+"""The config's `[mqtt]` table."""
+
+import os
+import ssl
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal, Self
+from urllib.parse import SplitResult, unquote, urlsplit
+
+from pydantic import AfterValidator, ConfigDict, Field, SecretStr, field_validator, model_validator
+
+from physiostream.adapters.errors import UserError
+from physiostream.monitor.samples.sample import SUBJECT_ID
+from physiostream.monitor.track import Options
+
+PORTS = {"mqtt": 1883, "mqtts": 8883}
+OFFLINE = b'{"state":"offline"}'
+"""What stands on the status topic while the engine is away."""
+
+File = Annotated[Path, AfterValidator(Path.expanduser)]
+
+
+class Account(Options):
+    """Someone who may connect to the embedded broker. Without a password, only by a client certificate."""
+
+    password: SecretStr | None = Field(default=None, min_length=1)
+    password_env: str | None = None
+    """The environment variable that holds the password."""
+    role: Literal["device", "reader", "full"] = "device"
+    subject: str | None = None
+    """A device's subject, where that is not the account's name."""
+    topics: tuple[str, ...] = ()
+    """Further topic filters that it may write, for a device with topics of its own."""
+
+
+class ListenTls(Options):
+    cert_file: File
+    key_file: File | None = None
+    client_ca_file: File | None = None
+    """A client certificate from this authority signs in as the account that its common name gives."""
+
+    def context(self) -> ssl.SSLContext:
+        context = _tls(ssl.Purpose.CLIENT_AUTH, self.client_ca_file, self.cert_file, self.key_file)
+        context.verify_mode = ssl.CERT_OPTIONAL if self.client_ca_file else ssl.CERT_NONE
+        return context
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Where a client connects, and as whom. It prints as a URL without credentials."""
+
+    host: str
+    port: int
+    tls: ssl.SSLContext | None
+    username: str | None
+    password: str | None = field(repr=False)
+
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'mqtts' if self.tls else 'mqtt'}://{host}:{self.port}"
+
+
+class MqttSettings(Options):
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    prefix: str = "physio"
+    broker: str | None = Field(default=None, repr=False)
+    """An mqtt:// or mqtts:// URL. It may hold a password, so print `endpoint()` and not this."""
+    username: str | None = None
+    password: SecretStr | None = None
+    ca_file: File | None = None
+    """The authority behind the broker's certificate, where the system does not know it."""
+    cert_file: File | None = None
+    key_file: File | None = None
+
+    listen: str = "127.0.0.1:1883"
+    listen_tls: ListenTls | None = None
+    accounts: dict[str, Account] = Field(default_factory=dict)
+
+    @field_validator("prefix")
+    @classmethod
+    def _plain_topic(cls, prefix: str) -> str:
+        if not all(prefix.split("/")) or set(prefix) & set("+#\0") or prefix.startswith("$"):
+            raise ValueError("must be a topic such as physio or lab/physio, with no wildcard or empty level")
+        return prefix
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if self.key_file and not self.cert_file:
+            raise ValueError("key_file needs cert_file")
+        for name, account in self.accounts.items():
+            if account.role == "device" and not SUBJECT_ID.fullmatch(account.subject or name):
+                raise ValueError(f"accounts.{name} needs a subject of 1 to 64 letters, digits, - and _")
+        return self
+
+    @property
+    def status_topic(self) -> str:
+        return f"{self.prefix}/status"
+
+    def listen_address(self) -> tuple[str, int]:
+        advice = f"the address to listen on is HOST:PORT, such as 127.0.0.1:1883, not {self.listen!r}"
+        url, host, port = _split(f"mqtt://{self.listen}", advice)
+        if not url.port:
+            raise UserError(advice)
+        return host, port
+
+    def endpoint(self) -> Endpoint:
+        """The named broker, else the embedded one. Credentials come from the URL, the environment, then the config."""
+        if self.broker:
+            url, host, port = _split(self.broker, "the broker is a URL such as mqtt://host:1883 or mqtts://host:8883")
+            secure, username, password = url.scheme == "mqtts", unquote(url.username or ""), unquote(url.password or "")
+        else:
+            host, port = self.listen_address()
+            host = {"0.0.0.0": "localhost", "::": "localhost"}.get(host, host)
+            secure, username, password = self.listen_tls is not None, "", ""
+        if not secure and (self.ca_file or self.cert_file):
+            raise UserError("ca_file and cert_file are for TLS, but the broker is not an mqtts:// one")
+        tls = _tls(ssl.Purpose.SERVER_AUTH, self.ca_file, self.cert_file, self.key_file) if secure else None
+        configured = self.password.get_secret_value() if self.password else None
+        return Endpoint(
+            host,
+            port,
+            tls,
+            username or os.environ.get("PHYSIOSTREAM_MQTT_USERNAME") or self.username,
+            password or os.environ.get("PHYSIOSTREAM_MQTT_PASSWORD") or configured,
+        )
+
+
+def _split(text: str, advice: str) -> tuple[SplitResult, str, int]:
+    try:
+        url = urlsplit(text)
+        if url.scheme in PORTS and url.hostname and url.path in ("", "/") and not (url.query or url.fragment):
+            url.hostname.encode("idna")  # as the resolver will
+            return url, url.hostname, PORTS[url.scheme] if url.port is None else url.port
+    except ValueError:
+        pass  # its message may quote part of a password
+    raise UserError(advice)
+
+
+def _tls(purpose: ssl.Purpose, ca_file: Path | None, cert_file: Path | None, key_file: Path | None) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(purpose, cafile=ca_file)
+    except OSError as error:
+        raise UserError(f"cannot load the certificate authority {ca_file}: {error.strerror}") from None
+    if cert_file:
+        try:
+            context.load_cert_chain(cert_file, key_file, password="")  # never prompt
+        except OSError as error:
+            raise UserError(
+                f"cannot load the certificate {cert_file} with the unencrypted key {key_file or cert_file}: "
+                f"{error.strerror}"
+            ) from None
+    return context

@@ -1,0 +1,80 @@
+"""Who may connect to the embedded broker, and what each may write and read."""
+
+import hmac
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from paho.mqtt.matcher import MQTTMatcher
+
+from physiostream.adapters.config.mqtt import Account, MqttSettings
+from physiostream.adapters.errors import UserError
+
+
+def filter_tree() -> Any:
+    """paho's mapping of topic filters, whose `iter_match(topic)` gives the values of those that match."""
+    return MQTTMatcher()  # type: ignore[no-untyped-call]
+
+
+class Filters:
+    """`topic in filters` says whether any of them matches it."""
+
+    def __init__(self, filters: Iterable[str]) -> None:
+        self._matcher = filter_tree()
+        for topic_filter in filters:
+            self._matcher[topic_filter] = True
+
+    def __contains__(self, topic: str) -> bool:
+        return any(self._matcher.iter_match(topic))
+
+
+class Rights:
+    def __init__(self, name: str, account: Account, prefix: str, inputs: Sequence[str]) -> None:
+        self.name = name
+        self._prefix = f"{prefix}/"
+        self._own_inputs = Filters(topic for topic in inputs if topic.startswith(self._prefix))
+        subject = account.subject or name
+        writes = {"device": [f"{prefix}/in/{subject}/#"], "reader": [], "full": ["#"]}[account.role]
+        self._writes = Filters([*writes, *account.topics])
+        own = {f"{prefix}/receipts/{subject}", f"{prefix}/rejects/{subject}", f"{prefix}/status"}
+        self._reads = own if account.role == "device" else None
+
+    def may_write(self, topic: str) -> bool:
+        """Under the prefix, all but the input topics are the engine's alone."""
+        return topic in self._writes and (not topic.startswith(self._prefix) or topic in self._own_inputs)
+
+    def may_read(self, topic: str) -> bool:
+        return self._reads is None or topic in self._reads
+
+
+class Accounts:
+    def __init__(self, settings: MqttSettings, inputs: Sequence[str]) -> None:
+        self._rights = {name: Rights(name, each, settings.prefix, inputs) for name, each in settings.accounts.items()}
+        self._anyone = None if self._rights else Rights("", Account(role="full"), settings.prefix, inputs)
+        self._passwords = {name: _password(name, account) for name, account in settings.accounts.items()}
+        self._certificates = bool(settings.listen_tls and settings.listen_tls.client_ca_file)
+        if self._certificates and not self._rights:
+            raise UserError("client_ca_file needs an [mqtt.accounts.NAME] for each certificate's common name")
+        for name, password in self._passwords.items():
+            if not password and not self._certificates:
+                raise UserError(f"mqtt.accounts.{name} needs a password, a password_env or listen_tls.client_ca_file")
+
+    def sign_in(self, username: str | None, password: str | None, certificate: dict[str, Any] | None) -> Rights | None:
+        """`certificate` is the client's, which TLS has verified."""
+        if self._anyone:
+            return self._anyone
+        if certificate:
+            names = dict(pair for part in certificate["subject"] for pair in part)
+            return self._rights.get(names.get("commonName", ""))
+        expected = self._passwords.get(username or "")
+        if username and password and expected and hmac.compare_digest(password.encode(), expected.encode()):
+            return self._rights[username]
+        return None
+
+
+def _password(name: str, account: Account) -> str | None:
+    if account.password_env is None:
+        return account.password.get_secret_value() if account.password else None
+    if not (password := os.environ.get(account.password_env)):
+        raise UserError(f"{account.password_env} is not set; it holds the password of mqtt.accounts.{name}")
+    return password

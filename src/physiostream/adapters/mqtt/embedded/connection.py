@@ -1,0 +1,281 @@
+"""One client's connection to the embedded broker. amqtt supplies all packets but the two that come by the thousand."""
+
+import asyncio
+import re
+import struct
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from io import BytesIO
+from typing import Any
+from uuid import uuid4
+
+from amqtt.adapters import BufferReader
+from amqtt.errors import AMQTTError, CodecError, MQTTError, NoDataError
+from amqtt.mqtt import connack, packet, packet_class
+from amqtt.mqtt.pingresp import PingRespPacket
+from amqtt.mqtt.puback import PubackPacket
+from amqtt.mqtt.pubcomp import PubcompPacket
+from amqtt.mqtt.pubrec import PubrecPacket
+from amqtt.mqtt.suback import SubackPacket
+from amqtt.mqtt.unsuback import UnsubackPacket
+
+from physiostream.adapters.live.inbox import Inbox
+from physiostream.adapters.live.transport import Incoming
+from physiostream.adapters.mqtt.embedded.access import Accounts, Filters
+from physiostream.adapters.mqtt.embedded.routing import Message, Router, Session
+from physiostream.monitor.ingest.decode import MAX_PAYLOAD_BYTES
+
+MAX_PACKET_BYTES = 4 * MAX_PAYLOAD_BYTES
+"""Up to here a payload that is too large gets its reject and its PUBACK. Past it the connection is closed unread."""
+MAX_CONTROL_BYTES = 2**17
+"""Any packet but a PUBLISH, and so all that a client can send before it has signed in."""
+MAX_TOPIC_LENGTH = 512
+CONNECT_TIMEOUT_S = 10
+CHUNK_BYTES = 2**18
+UNANSWERED = 65_535
+"""A client has no more message ids than this."""
+SUBSCRIPTION_REFUSED = 0x80
+ANSWER_HEADERS = {1: PubackPacket.build(1).to_bytes()[:2], 2: PubrecPacket.build(1).to_bytes()[:2]}
+TOPIC = re.compile(r"[^+#\0]+")
+TOPIC_FILTER = re.compile(r"((\+|[^/+#\0]*)/)*(\+|#|[^/+#\0]*)")
+MALFORMED = (AMQTTError, MQTTError, CodecError, NoDataError, ValueError, struct.error)
+
+
+class RefusalError(Exception):
+    """The connection is closed, for a cause that the operator should hear of."""
+
+
+@dataclass(frozen=True)
+class Hub:
+    """What all connections share."""
+
+    accounts: Accounts
+    inputs: Filters
+    inbox: Inbox
+    router: Router
+    peers: dict[tuple[str, str], "Peer"]
+
+
+@dataclass(slots=True)
+class Answer:
+    """A PUBACK or PUBREC. They leave in the order of their messages, each once it is `ready`."""
+
+    packet: bytes
+    wake: Callable[[], None]
+    ready: bool
+
+
+class Stream:
+    """Serves small reads from a chunk, and times only those that wait."""
+
+    def __init__(self, reader: asyncio.StreamReader) -> None:
+        self.timeout_s: float | None = CONNECT_TIMEOUT_S
+        self._reader = reader
+        self._chunk = BytesIO()
+
+    async def read(self, n: int) -> bytes:
+        data = self._chunk.read(n)
+        if len(data) == n:
+            return data
+        whole = bytearray(data)
+        while len(whole) < n:
+            async with asyncio.timeout(self.timeout_s):
+                chunk = await self._reader.read(CHUNK_BYTES)
+            if not chunk:
+                raise EOFError
+            self._chunk = BytesIO(chunk)
+            whole += self._chunk.read(n - len(whole))
+        return bytes(whole)
+
+
+class Peer:
+    session: Session
+
+    def __init__(self, hub: Hub, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._hub, self._stream, self._writer = hub, Stream(reader), writer
+        self._answers: deque[Answer] = deque()
+        self._will: tuple[Message, bool] | None = None
+        self._wanted = asyncio.Event()
+        self._known_topics: dict[str, bool] = {}
+        self._replaced = False
+
+    async def serve(self) -> None:
+        await self._connect()
+        sender = asyncio.create_task(self._send_forever())
+        try:
+            while await self._handle(await self._header()):
+                pass
+        finally:
+            sender.cancel()
+            self._leave()
+
+    @property
+    def is_idle(self) -> bool:
+        return self.session.is_idle and not self._wanted.is_set()
+
+    async def _header(self) -> Any:
+        first, digit = await self._stream.read(2)
+        size, shift = digit & 127, 7
+        while digit > 127:
+            if shift > 21:
+                raise ValueError("the length has over four bytes")
+            (digit,) = await self._stream.read(1)
+            size, shift = size | (digit & 127) << shift, shift + 7
+        header = packet.MQTTFixedHeader(first >> 4, first & 15, size)
+        limit = MAX_PACKET_BYTES if header.packet_type == packet.PUBLISH else MAX_CONTROL_BYTES
+        if header.remaining_length > limit:
+            raise RefusalError(f"it sent a packet of {header.remaining_length} bytes; the limit is {limit}")
+        return header
+
+    async def _body(self, header: Any) -> bytes:
+        body = await self._stream.read(header.remaining_length)
+        if self._replaced:
+            raise EOFError
+        return body
+
+    async def _decode(self, header: Any) -> Any:
+        return await packet_class(header).from_stream(BufferReader(await self._body(header)), header)
+
+    async def _connect(self) -> None:
+        header = await self._header()
+        if header.packet_type != packet.CONNECT:
+            raise RefusalError("it did not begin with an MQTT CONNECT")
+        request = await self._decode(header)
+        if (request.proto_name, request.proto_level) != ("MQTT", 4):
+            raise self._refuse(connack.UNACCEPTABLE_PROTOCOL_VERSION, "the embedded broker speaks only MQTT 3.1.1")
+        certificate = self._writer.get_extra_info("peercert")
+        rights = self._hub.accounts.sign_in(request.username, request.password, certificate)
+        if rights is None:
+            raise self._refuse(connack.NOT_AUTHORIZED, "its username, password or certificate fits no account")
+        if request.will_flag:
+            if not _fits(TOPIC, request.will_topic) or not rights.may_write(request.will_topic):
+                raise self._refuse(connack.NOT_AUTHORIZED, "its will is for a topic that it may not write")
+            will = Message(request.will_topic, bytes(request.will_message or b""), min(request.will_qos, 1))
+            self._will = (will, request.will_retain_flag)
+        self._stream.timeout_s = 1.5 * request.keep_alive or None
+        self._join(Session(rights, request.client_id or uuid4().hex, persistent=not request.clean_session_flag))
+
+    def _refuse(self, code: int, cause: str) -> RefusalError:
+        self._writer.write(connack.ConnackPacket.build(0, code).to_bytes())
+        return RefusalError(cause)
+
+    def _join(self, new: Session) -> None:
+        if earlier := self._hub.peers.get(new.key):
+            earlier._replaced = True
+            earlier._leave()
+            earlier._writer.transport.abort()
+        self.session = self._hub.router.join(new)
+        self.session.wake = self._wanted.set
+        self._hub.peers[new.key] = self
+        self._writer.write(connack.ConnackPacket.build(self.session is not new, connack.CONNECTION_ACCEPTED).to_bytes())
+        self._writer.write(b"".join(self.session.unconfirmed()))
+        self._wanted.set()
+
+    def _leave(self) -> None:
+        if self._hub.peers.get(self.session.key) is self:
+            del self._hub.peers[self.session.key]
+            self._hub.router.leave(self.session)
+            if self._will:
+                message, retain = self._will
+                self._accept(message, retain, None, message.topic in self._hub.inputs)
+
+    async def _handle(self, header: Any) -> bool:
+        if header.packet_type == packet.PUBLISH:
+            await self._on_publish(header)
+            return True
+        if header.packet_type == packet.PUBACK and header.remaining_length == 2:
+            self.session.confirm(int.from_bytes(await self._body(header)))
+            self._wanted.set()
+            return True
+        request = await self._decode(header)
+        match header.packet_type:
+            case packet.PUBREL:  # a repeated QoS 2 message is passed on again: the engine stores it once anyway
+                await self._reply(PubcompPacket.build(request.packet_id))
+            case packet.SUBSCRIBE:
+                codes = [self._subscribe(topic_filter, min(qos, 1)) for topic_filter, qos in request.payload.topics]
+                await self._reply(SubackPacket.build(request.variable_header.packet_id, codes))
+            case packet.UNSUBSCRIBE:
+                for topic_filter in request.payload.topics:
+                    self._hub.router.unsubscribe(self.session, topic_filter)
+                await self._reply(UnsubackPacket.build(request.variable_header.packet_id))
+            case packet.PINGREQ:
+                await self._reply(PingRespPacket.build())
+            case packet.DISCONNECT:
+                self._will = None
+                return False
+            case _:
+                raise RefusalError("it sent a packet that the protocol does not allow there")
+        self._wanted.set()
+        return True
+
+    async def _on_publish(self, header: Any) -> None:
+        if not self._hub.inbox.room.is_set():  # the socket fills, and so TCP pushes back on the client
+            async with asyncio.timeout(self._stream.timeout_s):
+                while not self._hub.inbox.room.is_set():
+                    await self._hub.inbox.room.wait()
+        qos, retain = header.flags >> 1 & 3, bool(header.flags & 1)
+        if qos > 2 or len(self._answers) >= UNANSWERED:
+            raise RefusalError("it sent a PUBLISH that the protocol does not allow")
+        topic, packet_id, payload = _split_publish(await self._body(header), qos)
+        is_input, answer = self._is_input(topic), None
+        if qos:
+            self._answers.append(answer := Answer(ANSWER_HEADERS[qos] + packet_id, self._wanted.set, not is_input))
+            if answer.ready:
+                self._wanted.set()
+        self._accept(Message(topic, payload, min(qos, 1)), retain, answer, is_input)
+
+    def _is_input(self, topic: str) -> bool:
+        """Refuses a topic that this client may not write. A PUBACK would say that the message was stored."""
+        if topic not in self._known_topics:
+            if not _fits(TOPIC, topic) or not self.session.rights.may_write(topic):
+                raise RefusalError(f"it may not publish to {topic[:100]!r}")
+            if len(self._known_topics) >= 10_000:
+                self._known_topics.clear()
+            self._known_topics[topic] = topic in self._hub.inputs
+        return self._known_topics[topic]
+
+    def _accept(self, message: Message, retain: bool, answer: Answer | None, is_input: bool) -> None:
+        if is_input:
+            self._hub.inbox.add(Incoming(message.topic, message.payload, token=answer))
+            self._hub.inbox.drain_soon()
+        if retain:
+            self._hub.router.retain(message, from_client=True)
+        self._hub.router.route(message)
+
+    def _subscribe(self, topic_filter: str, qos: int) -> int:
+        granted = _fits(TOPIC_FILTER, topic_filter) and self._hub.router.subscribe(self.session, topic_filter, qos)
+        return qos if granted else SUBSCRIPTION_REFUSED
+
+    async def _reply(self, reply: Any) -> None:
+        self._writer.write(reply.to_bytes())
+        async with asyncio.timeout(self._stream.timeout_s):
+            await self._writer.drain()
+
+    async def _send_forever(self) -> None:
+        while await self._wanted.wait() and not self._writer.is_closing():
+            output = bytearray()
+            while self._answers and self._answers[0].ready:
+                output += self._answers.popleft().packet
+            while len(output) < CHUNK_BYTES and (outgoing := self.session.next_packet()):
+                output += outgoing
+            if len(output) < CHUNK_BYTES:
+                self._wanted.clear()
+            self._writer.write(output)
+            try:
+                await self._writer.drain()
+            except OSError:
+                return  # the reading side meets the same error
+
+
+def _split_publish(body: bytes, qos: int) -> tuple[str, bytes, bytes]:
+    """The topic, message id and payload. amqtt would let a topic that is not UTF-8 through under another name."""
+    topic_end = 2 + int.from_bytes(body[:2])
+    id_end = topic_end + 2 if qos else topic_end
+    if id_end > len(body):
+        raise ValueError("the packet is cut short")
+    return body[2:topic_end].decode(), body[topic_end:id_end], body[id_end:]
+
+
+def _fits(pattern: re.Pattern[str], topic: str | None) -> bool:
+    return topic is not None and 0 < len(topic) <= MAX_TOPIC_LENGTH and pattern.fullmatch(topic) is not None

@@ -1,0 +1,173 @@
+"""One connection to an outside broker."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+from paho.mqtt.reasoncodes import ReasonCode
+
+from physiostream.adapters.config.mqtt import OFFLINE, Endpoint
+from physiostream.adapters.errors import UserError
+from physiostream.adapters.live.inbox import BATCH_BYTES, Inbox
+from physiostream.adapters.live.transport import Incoming
+from physiostream.adapters.mqtt.remote.paho_codec import PahoCodec
+
+log = logging.getLogger(__name__)
+
+KEEPALIVE_S = 30
+IN_FLIGHT = 10_000
+"""Published and not yet confirmed: well short of the 65,535 message ids."""
+BACKLOG = 200_000
+"""Published beyond that, by a caller that had room when its batch began. Past this the connection is given up."""
+
+OnSent = Callable[[], None] | None
+
+
+class Link(asyncio.BufferedProtocol):
+    """Message ids and unconfirmed messages mean nothing on the next connection, so they live and die here."""
+
+    def __init__(self, endpoint: Endpoint, client_id: str, topics: Sequence[str], will: str, inbox: Inbox) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.subscribed: asyncio.Future[None] = self._loop.create_future()
+        self.accepted = False
+        self.overflowed = False
+        """Input was let go for want of room. The broker sends it again on the next connection."""
+        self._endpoint, self._topics, self._inbox = endpoint, topics, inbox
+        self._buffer = memoryview(b"")
+        self._in_flight: dict[int, OnSent] = {}
+        self._backlog: deque[tuple[str, bytes, bool, OnSent]] = deque()
+        self._transport: asyncio.Transport | None = None
+        self._closed: asyncio.Future[None] = self._loop.create_future()
+        self._writable = True
+        self._flush_due = False
+        self._codec = PahoCodec(client_id, self._on_input, self._on_puback)
+        self._codec.on_connect = self._on_connack
+        self._codec.on_subscribe = self._on_suback
+        self._codec.username_pw_set(endpoint.username, endpoint.password)
+        self._codec.will_set(will, OFFLINE, qos=1, retain=True)
+
+    @property
+    def has_room(self) -> bool:
+        return self.accepted and self._writable and len(self._in_flight) < IN_FLIGHT
+
+    def publish(self, topic: str, payload: bytes, retain: bool, on_sent: OnSent) -> None:
+        if not self.accepted:
+            return
+        if len(self._in_flight) < IN_FLIGHT:
+            self._in_flight[self._codec.send(topic, payload, retain)] = on_sent
+            self._flush_soon()
+        elif len(self._backlog) < BACKLOG:
+            self._backlog.append((topic, payload, retain, on_sent))
+        else:
+            log.warning("%s is not taking what the engine publishes", self._endpoint)
+            self.abort()
+
+    def acknowledge(self, messages: Sequence[Incoming]) -> None:
+        for message in messages:
+            if message.token and message.token[0] is self:
+                self._codec.ack(message.token[1], 1)
+        self._flush_soon()
+
+    def keep_alive(self) -> None:
+        if self._codec.loop_misc() or not self._codec.socket():
+            self.abort()
+        self._flush()
+
+    def disconnect(self) -> None:
+        """Say goodbye, so that the will is not sent. The broker closes its side."""
+        self.accepted = False
+        self._codec.disconnect()
+        self._flush()
+
+    def abort(self) -> None:
+        self._settle(ConnectionAbortedError("the engine gave up the connection"))
+        self.accepted = False
+        if self._transport:
+            self._transport.abort()
+
+    async def wait_closed(self, seconds: float) -> bool:
+        await asyncio.wait([self._closed], timeout=seconds)
+        return self._closed.done()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)  # asyncio has set TCP_NODELAY
+        self._buffer = memoryview(bytearray(BATCH_BYTES))
+        self._codec.connect(self._endpoint.host, self._endpoint.port, KEEPALIVE_S)
+        self._flush()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._endpoint.tls and not self.accepted:  # TLS 1.3 refuses a client only after the handshake seems done
+            self._settle(UserError(f"{self._endpoint} hung up after the TLS handshake. Check cert_file and key_file"))
+        self._settle(exc or ConnectionResetError())
+        self.accepted = False
+        self._inbox.discard(lambda message: message.token is not None)  # the broker will send those again
+        self._buffer = memoryview(b"")  # tokens may keep this object for a while
+        self._in_flight.clear()
+        self._backlog.clear()
+        self._closed.set_result(None)
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        if not self._codec.feed(self._buffer[:nbytes]):
+            self._settle(ConnectionError("it does not answer in MQTT 3.1.1"))
+            self.abort()
+        self._inbox.drain()
+        self._flush()
+
+    def pause_writing(self) -> None:
+        self._writable = False
+
+    def resume_writing(self) -> None:
+        self._writable = True
+
+    def _on_connack(self, _client: Any, _userdata: Any, _flags: Any, reason: ReasonCode, _properties: Any) -> None:
+        if reason == "Server unavailable":
+            self._settle(ConnectionRefusedError("it says that it is unavailable"))
+        elif reason.is_failure:
+            self._settle(UserError(f"{self._endpoint} refused the engine: {reason}. Check the username and password"))
+        else:
+            self.accepted = True
+            self._codec.subscribe([(topic, 1) for topic in self._topics])
+
+    def _on_suback(self, _client: Any, _userdata: Any, _mid: int, reasons: list[ReasonCode], _properties: Any) -> None:
+        denied = ", ".join(topic for topic, reason in zip(self._topics, reasons, strict=False) if reason.value != 1)
+        self._settle(UserError(f"{self._endpoint} refused a QoS 1 subscription to {denied}") if denied else None)
+
+    def _on_input(self, topic: str, payload: bytes, retained: bool, mid: int) -> None:
+        # Reading goes on during a pause, because pings and confirmations share the socket with input.
+        if not self.overflowed and (not self._inbox.paused or self._inbox.room.is_set()):
+            self._inbox.add(Incoming(topic, payload, retained, (self, mid) if mid else None))
+        elif not self.overflowed:
+            self.overflowed = True
+            log.warning("input is being left with the broker until the engine has room; QoS 0 input is lost meanwhile")
+
+    def _on_puback(self, mid: int) -> None:
+        on_sent = self._in_flight.pop(mid, None)
+        if self._backlog:
+            self.publish(*self._backlog.popleft())
+        if on_sent:
+            on_sent()
+
+    def _settle(self, error: Exception | None) -> None:
+        if self.subscribed.done():
+            return
+        if error:
+            self.subscribed.set_exception(error)
+        else:
+            self.subscribed.set_result(None)
+
+    def _flush_soon(self) -> None:
+        if not self._flush_due:
+            self._flush_due = True
+            self._loop.call_soon(self._flush)
+
+    def _flush(self) -> None:
+        self._flush_due = False
+        if self._codec.output:
+            output, self._codec.output = self._codec.output, bytearray()
+            if self._transport and not self._transport.is_closing():
+                self._transport.write(output)

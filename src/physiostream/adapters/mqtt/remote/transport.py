@@ -1,0 +1,139 @@
+"""The engine's connection to a broker that runs elsewhere."""
+
+import asyncio
+import logging
+import ssl
+from collections.abc import Callable, Sequence
+
+from physiostream.adapters.config.mqtt import OFFLINE, MqttSettings
+from physiostream.adapters.errors import UserError
+from physiostream.adapters.live.inbox import Inbox
+from physiostream.adapters.live.transport import Incoming, Listener
+from physiostream.adapters.mqtt.remote.connection import Link
+
+log = logging.getLogger(__name__)
+
+CONNECT_TIMEOUT_S = 10
+STOP_TIMEOUT_S = 5
+TICK_S = 0.25
+FIRST_RETRY_S = 0.1
+LONGEST_RETRY_S = 5.0
+
+
+class RemoteBroker:
+    """A persistent session: the broker keeps each message until it is acknowledged, across restarts of the engine."""
+
+    def __init__(self, settings: MqttSettings, client_id: str, topics: Sequence[str]) -> None:
+        self.endpoint = settings.endpoint()
+        self._status_topic = settings.status_topic
+        self._client_id = client_id
+        self._topics = list(topics)
+        self._inbox = Inbox(lambda messages: self._listener.on_messages(messages), self._hang_up)
+        self._link: Link | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._trouble = ""
+
+    @property
+    def can_publish(self) -> bool:
+        return self._link is not None and self._link.has_room
+
+    async def start(self, listener: Listener) -> None:
+        """Make one attempt, which raises if the broker refuses us. A broker that is away is tried until it answers."""
+        self._listener = listener
+        connected = await self._connect()
+        self._task = asyncio.create_task(self._stay_connected())
+        if connected:
+            listener.on_connect()
+
+    def acknowledge(self, messages: Sequence[Incoming]) -> None:
+        if self._link:
+            self._link.acknowledge(messages)
+
+    def publish(
+        self, topic: str, payload: bytes, *, retain: bool = False, on_sent: Callable[[], None] | None = None
+    ) -> None:
+        if self._link:
+            self._link.publish(topic, payload, retain, on_sent)
+
+    def pause(self) -> None:
+        self._inbox.paused = True
+
+    def resume(self) -> None:
+        self._inbox.resume()
+
+    async def stop(self) -> None:
+        self.pause()
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+        if link := self._link:
+            if link.accepted:
+                link.publish(self._status_topic, OFFLINE, True, link.disconnect)  # confirmed after all before it
+                await link.wait_closed(STOP_TIMEOUT_S)
+            link.abort()
+            await link.wait_closed(STOP_TIMEOUT_S)
+
+    async def _stay_connected(self) -> None:
+        loop, delay = asyncio.get_running_loop(), FIRST_RETRY_S
+        while True:
+            if self._link:
+                since = loop.time()
+                await self._watch(self._link)
+                self._link = None
+                if loop.time() - since > LONGEST_RETRY_S:  # a connection that drops at once is no reason to hurry
+                    delay = FIRST_RETRY_S
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, LONGEST_RETRY_S)
+            try:
+                if await self._connect():
+                    loop.call_soon(self._listener.on_connect)  # a fault there must not end this task
+            except UserError as error:
+                self._report(str(error))
+
+    async def _watch(self, link: Link) -> None:
+        while not await link.wait_closed(TICK_S):
+            link.keep_alive()
+            if link.overflowed and link.accepted and not self._inbox.paused:
+                link.disconnect()
+        self._report(f"the connection to {self.endpoint} has ended")
+
+    async def _connect(self) -> bool:
+        try:
+            await self._subscribe()
+        except ssl.SSLCertVerificationError as error:
+            raise UserError(f"cannot trust {self.endpoint}: {error.verify_message}. Check ca_file") from None
+        except ConnectionResetError:
+            self._report(f"{self.endpoint} hung up. It may be starting, or the URL may have the wrong scheme or port")
+            return False
+        except OSError as error:
+            if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
+                raise UserError(f"TLS with {self.endpoint} failed: {error.reason}. Check the certificates") from None
+            self._report(f"cannot reach {self.endpoint}: {str(error) or 'no answer'}")
+            return False
+        if self._trouble:
+            log.info("connected to %s", self.endpoint)
+        self._trouble = ""
+        return True
+
+    async def _subscribe(self) -> None:
+        endpoint, loop = self.endpoint, asyncio.get_running_loop()
+        # Kept at once: the session's queued messages come before the subscription is confirmed, and need answers.
+        self._link = link = Link(endpoint, self._client_id, self._topics, self._status_topic, self._inbox)
+        try:
+            async with asyncio.timeout(CONNECT_TIMEOUT_S):
+                await loop.create_connection(lambda: link, endpoint.host, endpoint.port, ssl=endpoint.tls)
+                await link.subscribed
+        except BaseException:
+            self._link = None
+            link.subscribed.cancel()
+            link.abort()
+            raise
+
+    def _hang_up(self) -> None:
+        if self._link:
+            self._link.abort()
+
+    def _report(self, trouble: str) -> None:
+        if trouble != self._trouble:
+            log.warning("%s; trying again", trouble)
+        self._trouble = trouble

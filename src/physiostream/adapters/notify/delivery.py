@@ -1,0 +1,186 @@
+"""Each subscription has its own courier and its own channel of the outbox, so none can delay another.
+
+A letter's topic is its thread: one rule on one source. A subject's thread leaves in order, across episodes too, so
+an old "resolved" can never follow a new "firing". An urgent letter is due at 0, and takes the rest of its thread
+along. Any other is due at `ROUTINE`, which comes whenever it is not the quiet hours.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec.structs import replace
+
+from physiostream.adapters import clock
+from physiostream.adapters.config.subscriptions import Subscription
+from physiostream.adapters.notify.senders import Sender, as_told, attempt
+from physiostream.adapters.notify.status import Status, save, status_of
+from physiostream.adapters.store.outbox import MQTT, Letter
+from physiostream.adapters.store.schema import StoreError
+from physiostream.monitor.events import Alert
+from physiostream.monitor.outcome import Outcome
+from physiostream.monitor.times import DAY
+
+if TYPE_CHECKING:
+    from physiostream.adapters.live.processor import Processor
+
+log = logging.getLogger(__name__)
+
+URGENT, ROUTINE = 0, 1
+POLL_S, LONGEST_PAUSE_S = 1.0, 60.0
+DEAD_AFTER_MS, KEPT_WHEN_DEAD = DAY, 10_000
+_MOVED_AT_ONCE = _PASSED_AT_MOST = 500
+_decode = msgspec.json.Decoder(Alert).decode
+
+
+async def commit(processor: "Processor", write: Callable[[int], object]) -> None:
+    """Wait for a store that is failing. The service says why it is."""
+
+    def work(now: int) -> Outcome:
+        write(now)
+        return Outcome()
+
+    while True:
+        with suppress(StoreError):
+            processor.transact(work)
+            return
+        await asyncio.sleep(POLL_S)
+
+
+def record(processor: "Processor", name: str, error: str | None, now: int) -> Status:
+    """Save how the latest attempt went. Only a change is logged, so a dead endpoint cannot fill the log."""
+    before = status_of(processor.store, name)
+    if error and error != before.error:
+        log.warning("delivery to %s fails, and is retried: %s", name, error)
+    elif before.error and not error:
+        log.info("delivery to %s works again", name)
+    save(processor.store, name, status := before.after(error, now))
+    return status
+
+
+class Courier:
+    def __init__(self, processor: "Processor", name: str, subscription: Subscription) -> None:
+        self.name, self.subscription = name, subscription
+        self._processor, self._outbox = processor, processor.outbox
+
+    def post(self, alert: Alert, now: int) -> None:
+        thread = self.name, alert.subject, _thread(alert)
+        if alert.cause == "repeat" and self._outbox.has(*thread):  # there is nothing to remind of yet
+            return
+        if alert.severity == "urgent":
+            self._outbox.hasten(*thread)
+        self._outbox.add(*thread, msgspec.json.encode(alert), URGENT if alert.severity == "urgent" else ROUTINE)
+
+    async def run(self) -> None:
+        raise NotImplementedError
+
+    def _letters(self, now: int) -> Iterator[Letter]:
+        """Those that may leave now, the urgent first."""
+        yield from self._outbox.each_due(self.name, URGENT)
+        if not self.subscription.is_quiet(now):
+            yield from (letter for letter in self._outbox.each_due(self.name, ROUTINE) if letter.due == ROUTINE)
+
+
+class TopicCourier(Courier):
+    """Hands letters to the engine's own publisher."""
+
+    def post(self, alert: Alert, now: int) -> None:
+        super().post(alert, now)
+        self._move(now)
+
+    async def run(self) -> None:
+        while True:
+            with suppress(StoreError):
+                while any(self._letters(clock.now())):
+                    await commit(self._processor, self._move)
+                    await asyncio.sleep(0)
+            await asyncio.sleep(POLL_S)
+
+    def _move(self, now: int) -> None:
+        letters = list(islice(self._letters(now), _MOVED_AT_ONCE))
+        for letter in letters:
+            body = msgspec.json.encode(as_told(self.subscription, _decode(letter.body)))
+            self._outbox.add(MQTT, letter.subject, str(self.subscription.topic), body)
+        self._outbox.delivered([letter.number for letter in letters])
+
+
+class EndpointCourier(Courier):
+    def __init__(self, processor: "Processor", name: str, subscription: Subscription, sender: Sender) -> None:
+        super().__init__(processor, name, subscription)
+        self._sender, self._has_news = sender, asyncio.Event()
+        self._failed: set[tuple[str, str]] = set()
+        """Threads that have just failed. The others get their turn first, in case the fault is that letter's."""
+        self._failed_rounds = 0
+
+    def post(self, alert: Alert, now: int) -> None:
+        super().post(alert, now)
+        self._failed.discard((alert.subject, _thread(alert)))
+        self._has_news.set()
+
+    async def run(self) -> None:
+        try:
+            while True:
+                self._has_news.clear()
+                letters: list[Letter] = []
+                with suppress(StoreError):
+                    letters = self._next_round()
+                if not letters:
+                    await self._await_news(POLL_S)
+                elif not await self._deliver(letters):
+                    await asyncio.sleep(POLL_S)  # however fast the news comes
+                    await self._await_news(
+                        min(POLL_S * 2 ** min(self._failed_rounds - 1, 20), LONGEST_PAUSE_S) - POLL_S
+                    )
+        finally:
+            await self._sender.close()
+
+    def _next_round(self) -> list[Letter]:
+        if len(self._failed) < _PASSED_AT_MOST and (letters := list(islice(self._firsts(), self._sender.at_once))):
+            return letters
+        self._failed.clear()
+        return list(islice(self._firsts(), self._sender.at_once))
+
+    def _firsts(self) -> Iterator[Letter]:
+        """The first letter of each thread whose turn it is."""
+        passed = set(self._failed)
+        for letter in self._letters(clock.now()):
+            if (thread := (letter.subject, letter.topic)) not in passed:
+                passed.add(thread)
+                yield letter
+
+    async def _deliver(self, letters: list[Letter]) -> bool:
+        """Give whether any got through."""
+        errors = await asyncio.gather(*(attempt(self._sender, self.subscription, _decode(one.body)) for one in letters))
+        await commit(self._processor, partial(self._record, letters, errors))
+        failed = {(letter.subject, letter.topic) for letter, error in zip(letters, errors, strict=True) if error}
+        self._failed, self._failed_rounds = (
+            (self._failed | failed, self._failed_rounds + 1) if all(errors) else (failed, 0)
+        )
+        return not all(errors)
+
+    def _record(self, letters: list[Letter], errors: list[str | None], now: int) -> None:
+        for letter, error in zip(letters, errors, strict=True):
+            if error:
+                self._outbox.failed(letter.number, error)
+            else:
+                self._outbox.delivered([letter.number])
+        status = record(self._processor, self.name, errors[0] if all(errors) else None, now)
+        is_dead = now - (status.failing_since or now) >= DEAD_AFTER_MS
+        if is_dead and (dropped := self._outbox.trim(self.name, KEPT_WHEN_DEAD)):
+            if not status.dropped:
+                log.error("%s has failed for a day, so only its newest %d alerts are kept", self.name, KEPT_WHEN_DEAD)
+            save(self._processor.store, self.name, replace(status, dropped=status.dropped + dropped))
+
+    async def _await_news(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._has_news.wait()
+
+
+def _thread(alert: Alert) -> str:
+    return f"{alert.rule}/{alert.source}"

@@ -1,0 +1,71 @@
+"""Send a test alert through every subscription, whatever its filters and quiet hours."""
+
+import asyncio
+import secrets
+import time
+from contextlib import closing
+
+import msgspec
+
+from physiostream.adapters import clock
+from physiostream.adapters.config.load import Config
+from physiostream.adapters.config.subscriptions import Subscription
+from physiostream.adapters.errors import UserError
+from physiostream.adapters.live.commands import Respond, ask
+from physiostream.adapters.notify.notifier import check
+from physiostream.adapters.notify.senders import attempt, sender_for
+from physiostream.adapters.store.location import Place, visit
+from physiostream.adapters.store.outbox import MQTT, Outbox
+from physiostream.monitor.errors import SettingsError
+from physiostream.monitor.events import Alert, Record
+from physiostream.monitor.times import END, SECOND, to_datetime
+
+TEST = "_test"
+"""The test alert's subject. No person can have this id."""
+_ENGINE_TIMEOUT_S = 5
+
+
+async def try_all(config: Config, names: list[str], place: Place) -> list[Record]:
+    async def result(name: str) -> Record:
+        error = await _try(config, name, place)
+        channel = config.subscriptions[name].channel
+        return {"subscription": name, "channel": channel, "result": "failed" if error else "sent", "error": error}
+
+    return await asyncio.gather(*map(result, names))
+
+
+async def _try(config: Config, name: str, place: Place) -> str | None:
+    subscription, now = config.subscriptions[name], to_datetime(clock.now())
+    text, number = f"This is a test of the subscription {name}", secrets.token_hex(8)
+    alert = Alert(number, number, TEST, "test", "firing", "info", now, text, text, now, "test")
+    try:
+        check(config, name)
+        if subscription.topic:
+            return await asyncio.to_thread(_publish, subscription, alert, place)
+        sender = sender_for(name, subscription)
+    except (SettingsError, UserError) as error:
+        return str(error)
+    try:
+        return await attempt(sender, subscription, alert)
+    finally:
+        await sender.close()
+
+
+def _publish(subscription: Subscription, alert: Alert, place: Place) -> str | None:
+    """Only the engine may write to its topics, so this goes through its outbox."""
+    with closing(visit(place)) as database:
+        outbox, topic, body = Outbox(database), str(subscription.topic), msgspec.json.encode(alert)
+        outbox.add(MQTT, TEST, topic, body)
+        try:
+            ask(database, [Respond(TEST)], _ENGINE_TIMEOUT_S)  # which makes it look at its outbox
+            deadline = clock.now() + subscription.timeout
+            while outbox.has(MQTT, TEST, topic):
+                if clock.now() > deadline:
+                    return f"the broker did not take it in {subscription.timeout / SECOND:g} s"
+                time.sleep(0.02)
+        except UserError:
+            return "a topic is tested through the engine, which is not running or does not answer"
+        finally:
+            outbox.delivered([letter.number for letter in outbox.each_due(MQTT, END) if letter.body == body])
+            database.commit()
+    return None

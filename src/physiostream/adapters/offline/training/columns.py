@@ -1,0 +1,74 @@
+"""The checked columns of a training table. Empty cells are NaN, and a wrong one is an error that names its row."""
+
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from physiostream.adapters.errors import UserError
+from physiostream.adapters.files import read_table
+from physiostream.adapters.files.tables import names
+from physiostream.estimators.kernel import Floats
+
+log = logging.getLogger(__name__)
+
+
+class Columns:
+    def __init__(self, path: Path, most_rows: int) -> None:
+        self.path, self.rows = path, read_table(path)
+        if self.rows.empty:
+            raise UserError(f"{path} has no rows under its header")
+        if len(self.rows) > most_rows:
+            raise UserError(f"{path} has {len(self.rows)} rows; the limit is {most_rows}")
+        self._used: set[str] = set()
+
+    def find(self, *spellings: str) -> str | None:
+        """The column with one of these names, whatever its case and punctuation."""
+        wanted = set(map(names.squashed, spellings))
+        return self.find_by(lambda name: names.squashed(name) in wanted)
+
+    def find_by(self, matches: Callable[[str], bool]) -> str | None:
+        found = [name for name in self.rows.columns if matches(name)]
+        if len(found) > 1:
+            raise UserError(f"{self.path} has both {found[0]} and {found[1]}; keep one")
+        self._used.update(found)
+        return found[0] if found else None
+
+    def need(self, *spellings: str) -> str:
+        if (name := self.find(*spellings)) is None:
+            raise UserError(f"{self.path} has no column {spellings[0]}; it has {', '.join(self.rows.columns)[:300]}")
+        if len(self.rows) and self.rows[name].isna().all():
+            raise UserError(f"{self.path}: column {name} is empty")
+        return name
+
+    def texts(self, name: str) -> "pd.Series[Any]":
+        """In lower case. A number reads the same in a column of whole numbers and in one with gaps."""
+        return self.rows[name].map(lambda cell: str(cell).strip().lower().removesuffix(".0"), na_action="ignore")
+
+    def numbers(self, name: str | None, low: float, high: float, unit: str = "", factor: float = 1) -> Floats:
+        """Times `factor`. A cell may end in `unit`. A column that is absent is all NaN."""
+        if name is None:
+            return np.full(len(self.rows), np.nan)
+        cells = self.rows[name].map(
+            lambda cell: cell.lower().removesuffix(unit.lower()) if isinstance(cell, str) else cell
+        )
+        numbers = pd.to_numeric(cells, errors="coerce") * factor
+        self._refuse(name, ~numbers.between(low, high), f"a number from {low / factor:g} to {high / factor:g}")
+        return numbers.to_numpy(np.float64)
+
+    def choices(self, name: str, meanings: Mapping[str, int]) -> Floats:
+        codes = self.texts(name).map(meanings)
+        self._refuse(name, codes.isna(), f"one of {', '.join(meanings)}")
+        return np.asarray(codes, np.float64)
+
+    def report_unused(self) -> None:
+        """So that a misspelt optional column is seen."""
+        if unused := [name for name in self.rows.columns if name not in self._used]:
+            log.info("Columns not used: %s", ", ".join(map(repr, unused))[:1000])
+
+    def _refuse(self, name: str, wrong: "pd.Series[bool]", wanted: str) -> None:
+        for row, cell in self.rows[name][wrong].dropna().items():
+            raise UserError(f"{self.path}, row {row}: {name} is {str(cell)[:40]!r}, which is not {wanted}")

@@ -1,0 +1,67 @@
+"""Alerts: those that are open now, and the history of their changes."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from itertools import islice
+
+from msgspec import Struct
+
+from physiostream.adapters.store.reader import Reader
+from physiostream.adapters.web.people import as_log, zone
+from physiostream.monitor.alerts.lifecycle import Phase
+from physiostream.monitor.alerts.manager import OpenAlert, open_alerts
+from physiostream.monitor.events import Alert
+from physiostream.monitor.times import END, to_datetime
+
+_URGENCY = {"urgent": (5, 3), "warning": (4, 2), "info": (1, 0)}
+
+
+class InboxAlert(Struct):
+    alert: Alert
+    """Its newest change."""
+    phase: Phase
+    snoozed_until: datetime | None
+    timezone: str | None
+
+
+class Change(Struct):
+    number: int
+    """Grows with each change that is stored."""
+    alert: Alert
+    notified: bool
+    """False for one that was found in old data, and told to nobody."""
+    timezone: str | None
+
+
+def urgency(found: OpenAlert) -> int:
+    """Unanswered warnings come before everything that somebody has answered, and notes come last."""
+    unanswered, answered = _URGENCY[found.alert.severity]
+    return unanswered if found.phase is Phase.FIRING else answered
+
+
+def needs_attention(found: OpenAlert) -> bool:
+    return found.phase is Phase.FIRING and found.alert.severity != "info"
+
+
+def breaching(reader: Reader, subject: str | None = None) -> list[OpenAlert]:
+    """The most urgent first, and of those the newest."""
+    alerts = [one for whose, _, one in open_alerts(as_log(reader)) if one.is_breaching and subject in (None, whose)]
+    return sorted(alerts, key=lambda found: (urgency(found), found.alert.time), reverse=True)
+
+
+def presented(reader: Reader, alerts: Iterable[OpenAlert]) -> list[InboxAlert]:
+    return [
+        InboxAlert(
+            found.alert,
+            found.phase,
+            to_datetime(found.snoozed_until) if found.snoozed_until < END and found.phase is not Phase.FIRING else None,
+            zone(reader, found.alert.subject),
+        )
+        for found in alerts
+    ]
+
+
+def history(reader: Reader, subject: str | None, after: int, before: int, limit: int, *, newest: bool) -> list[Change]:
+    page = list(islice(reader.alerts(subject or None, after, before, newest=newest), limit))
+    zones = {name: zone(reader, name) for name in {stored.alert.subject for stored in page}}
+    return [Change(*stored, zones[stored.alert.subject]) for stored in page]

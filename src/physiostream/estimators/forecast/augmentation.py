@@ -1,0 +1,126 @@
+"""Varied copies of a person's series. A network fitted on them also serves people unlike those in the data."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.interpolate import CubicSpline
+from scipy.signal import lfilter
+
+from physiostream.estimators.forecast.kernels import MEAL, OWN
+from physiostream.estimators.forecast.narx import Series
+from physiostream.estimators.forecast.synthetic import MealEffect, daily_waves, log_uniform, visits
+from physiostream.estimators.kernel import Floats, Ints
+
+_MINUTE = 60_000.0
+_WEEK = 7 * 1440 * _MINUTE
+
+
+def as_other_sensor(series: Series, rng: np.random.Generator) -> Series:
+    """Larger and slower swings about a higher, wandering base, as in diabetes; on a noisier or sparser sensor."""
+    recorded = series.values[series.channels == OWN]
+    series = _with_invented_meals(series, rng) if rng.random() < 0.45 else _sluggish(series, rng)
+    own = series.channels == OWN
+    swings = series.values[own] - series.values[own].mean()
+    if rng.random() < 0.6:
+        swings += rng.uniform(0, 0.9) * swings.std() * _wander(len(swings), rng.uniform(20, 200), rng)
+    if rng.random() < 0.7:
+        memory, bursts = rng.uniform(1, 5), np.exp(rng.uniform(0, 0.9) * _wander(len(swings), rng.uniform(1, 40), rng))
+        shocks = rng.uniform(0, 0.02) * recorded.mean() * rng.standard_t(4, len(swings)) * _unit(bursts)
+        swings += memory * _smoothed(shocks, memory)
+    level = rng.uniform(0.85, 1.15) * recorded.mean() + rng.uniform(0.5, 2.5) * max(swings.std() - recorded.std(), 0)
+    values = series.values.copy()
+    values[own] = np.maximum(level + swings, recorded.mean() / 3).round()
+    every = 3 if rng.random() < 0.12 else 1
+    return _chosen(series._replace(values=values), np.flatnonzero(~own | ((np.cumsum(own) - 1) % every == 0)))
+
+
+def as_other_assay(series: Series, rng: np.random.Generator, effects: Sequence[MealEffect]) -> Series:
+    """An invented trial; or larger or smaller responses, with some draws missed and meals logged less exactly."""
+    if rng.random() < (0.25 if (series.meals[:, 0] > 0).any() else 0.55):  # real meals are scarce, so keep more
+        return _in_invented_trial(series, effects, rng)
+    times, channels, values, meals = series
+    own = channels == OWN
+    middle = np.median(values[own]) + 1e-9
+    if rng.random() < 0.5:
+        values = np.where(own, middle * (values / middle) ** np.exp(rng.uniform(-0.3, 0.3)), values)
+    if rng.random() < 0.3:
+        times = times + (channels == MEAL) * rng.normal(0, 2 * _MINUTE, len(times))
+    meals = meals * (rng.random() > 0.07)
+    kept = ~own | (rng.random(len(own)) < rng.choice([1, 0.85]))
+    kept[np.argmax(own)] = True
+    return _chosen(Series(times, channels, values, meals), np.flatnonzero(kept))
+
+
+def with_less_context(series: Series, chance: float, rng: np.random.Generator) -> Series:
+    """The same own samples, from someone who logs no meals or no amounts, or measures fewer other signals."""
+    heard = rng.random(series.channels.max() + MEAL + 1) >= chance
+    heard[OWN] = True
+    meals = series.meals if rng.random() >= chance / 3 else np.full_like(series.meals, np.nan)
+    return _chosen(series._replace(meals=meals), np.flatnonzero(heard[series.channels]))
+
+
+def _in_invented_trial(series: Series, effects: Sequence[MealEffect], rng: np.random.Generator) -> Series:
+    """Only the person's fasting level remains. Some trials give a drink's energy as none, and it acts all the same."""
+    kcal, minutes, levels = visits(effects, rng)
+    fasting, starts = np.quantile(series.values[series.channels == OWN], 0.2), _WEEK * np.arange(len(kcal))
+    draws = np.add.outer(starts, minutes * _MINUTE).ravel()
+    times: Floats = np.concatenate([starts, *(draws + rng.normal() for _ in levels)])  # assays come in any order
+    channels = np.repeat([MEAL, *levels], [len(starts), *[len(draws)] * len(levels)])
+    values = fasting * np.concatenate([np.zeros(len(starts)), *(level.ravel() for level in levels.values())])
+    meals = np.outer(kcal * (rng.random() > 0.25), [1, np.nan, np.nan])
+    return _chosen(Series(times, channels, values, meals), np.arange(len(times)))
+
+
+def _with_invented_meals(series: Series, rng: np.random.Generator) -> Series:
+    """The recording stays beneath them, and lends its texture."""
+    times, channels, values, _ = _chosen(series, np.flatnonzero(series.channels == OWN))
+    waves = daily_waves(times / _MINUTE, rng)
+    waves = rng.uniform(0.7, 2.5) * values.std() * _unit(waves - waves.mean())
+    return Series(times, channels, rng.uniform(0.3, 1) * values + waves)
+
+
+def _sluggish(series: Series, rng: np.random.Generator) -> Series:
+    """Perhaps with slower and higher rises, and perhaps with slower clearance."""
+    factor = log_uniform(0.9, 3.3, rng) if rng.random() < 0.6 else 1
+    series = _slowed(series, factor) if factor != 1 else series
+    own, values = series.channels == OWN, series.values.copy()
+    swings = values[own] - values[own].mean()
+    if rng.random() < 0.5:
+        swings += rng.uniform(0, 3) * _smoothed(swings, rng.uniform(4, 30))
+    values[own] = swings * factor ** rng.random()
+    return series._replace(values=values)
+
+
+def _slowed(series: Series, factor: float) -> Series:
+    """The first part of the series, played `factor` times slower and sampled at the same times."""
+    own = series.channels == OWN
+    times, first = np.unique(series.times[own], return_index=True)
+    if len(times) < 2:
+        return series
+    source = times[0] + (series.times - times[0]) / factor
+    after = np.searchsorted(times, source).clip(1, len(times) - 1)
+    recorded = (source <= times[-1]) & (np.diff(times)[after - 1] < 2 * np.median(np.diff(times)))
+    recorded[np.argmax(own)] = True
+    values = np.where(own, CubicSpline(times, series.values[own][first])(source), series.values)
+    moved = np.where(own, series.times, times[0] + (series.times - times[0]) * factor)
+    return _chosen(Series(moved, series.channels, values, series.meals), np.flatnonzero(~own | recorded))
+
+
+def _wander(length: int, samples: float, rng: np.random.Generator) -> Floats:
+    return _unit(_smoothed(_smoothed(rng.normal(size=length), 8), samples))
+
+
+def _unit(values: Floats) -> Floats:
+    return np.asarray(values / (np.sqrt(np.mean(values**2)) + 1e-9))
+
+
+def _smoothed(values: Floats, samples: float) -> Floats:
+    return np.asarray(lfilter([1 / samples], [1, 1 / samples - 1], values), np.float64)
+
+
+def _chosen(series: Series, rows: Ints) -> Series:
+    """Those rows, in time order."""
+    rows = rows[np.argsort(series.times[rows], kind="stable")]
+    is_meal = series.channels == MEAL
+    meals = series.meals[(np.cumsum(is_meal) - 1)[rows[is_meal[rows]]]]
+    return Series(series.times[rows], series.channels[rows], series.values[rows], meals)

@@ -1,0 +1,44 @@
+"""Learn how one person's glucose answers to glycemic load."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from physiostream.estimators.meals.glucose_sums import INTERCEPT_VARIANCE, SLOPE_VARIANCE, expect_area, learn_area
+
+
+class LoadResponse(NamedTuple):
+    """A Kalman filter on the line `√area = intercept + slope · √load`. The roots even out the scatter.
+
+    The defaults are the prior, rounded from free-living adults without diabetes. Variances are in units of `noise`.
+
+    >>> belief = LoadResponse()
+    >>> for _ in range(100):
+    ...     belief = belief.learn(load=25, area=4000)
+    >>> round(belief.expect(25)[0], -2)
+    4000.0
+    """
+
+    intercept: float = 18.0
+    slope: float = 4.5
+    intercept_variance: float = INTERCEPT_VARIANCE
+    covariance: float = -0.04
+    slope_variance: float = SLOPE_VARIANCE
+    noise: float = 360.0
+    noise_weight: float = 8.0
+    meals: float = 0.0
+
+    def expect(self, load: float) -> tuple[float, float, float]:
+        """The median area for a meal, and its 90% interval."""
+        return expect_area(np.array(self, float), _amount(load))
+
+    def learn(self, load: float, area: float) -> "LoadResponse":
+        belief = np.array(self, float)
+        learn_area(belief, _amount(load), _amount(area))
+        return LoadResponse(*belief.tolist())
+
+
+def _amount(number: float) -> float:
+    if number < 0:
+        raise ValueError(f"a load or an area cannot be negative, as {number} is")
+    return float(number)

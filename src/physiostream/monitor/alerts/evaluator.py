@@ -1,0 +1,164 @@
+"""A rule applied to rows of readings. Its state depends only on the rows, so a rebuild corrects alert history too."""
+
+import math
+import re
+
+import numpy as np
+from msgspec import Struct
+
+from physiostream.estimators.kernel import Floats, State
+from physiostream.monitor.alerts import kernels as steps
+from physiostream.monitor.alerts.lifecycle import LIFECYCLE, Phase, Trigger
+from physiostream.monitor.alerts.rules import Quantity, Rule
+from physiostream.monitor.alerts.transitions import CHANGE, Case, Change, Wording
+from physiostream.monitor.events import SEVERITIES
+from physiostream.monitor.readings import QUALITY, SAMPLE_TIME, ReadingKind
+from physiostream.monitor.samples.signals import SIGNALS
+from physiostream.monitor.samples.units import spelling
+from physiostream.monitor.times import MINUTE
+
+Trail = list[tuple[float, float]]
+"""Earlier times and values, for a rate."""
+
+_NEXT_PHASE = [
+    [steps.PHASES.index(LIFECYCLE.get((phase, trigger), (phase,))[0]) for trigger in map(Trigger, steps.TRIGGERS)]
+    for phase in map(Phase, steps.PHASES)
+]
+_UNSEEN = np.array([(steps.RESOLVED, 0, 0, math.nan, math.nan, 0, 0, math.nan, 0)], steps.STANDING).tobytes()
+_MOST_CATEGORIES = 63
+
+
+class Condition(Struct, gc=False):
+    """Where one subject stands with one rule."""
+
+    standing: State
+    trail: Trail
+
+    @classmethod
+    def restored(cls, standing: bytes = _UNSEEN, trail: Trail | None = None) -> "Condition":
+        return cls(np.frombuffer(standing, steps.STANDING).copy(), trail or [])
+
+    def brief(self) -> tuple[int, int, float, float]:
+        """Its phase and severity, and the time and score of its newest row."""
+        return self.standing.item(0)[:4]  # type: ignore[no-any-return]
+
+
+class Watch:
+    def __init__(self, name: str, rule: Rule, kind: ReadingKind, fresh_ms: int) -> None:
+        self.name, self.rule, self.kind, self.fresh_ms = name, rule, kind, fresh_ms
+        paths = self._paths() if rule.within is None else self._forecast_paths(rule.within)
+        if paths[0] not in kind.columns:
+            fields = dict.fromkeys(map(_field_of, kind.columns))
+            raise ValueError(f"field: {kind.name} has no {rule.field!r}; it has {', '.join(fields)}")
+        self._columns = np.array([kind.columns[path][0] for path in paths], np.int64)
+        self._column = kind.columns[paths[0]][1]
+        self._sign = -1.0 if rule.below is not None or rule.falls is not None else 1.0
+        self._is_level = rule.below is not None or rule.above is not None
+        self._threshold, clear, urgent = self._levels()
+        scoring = steps.CHANGES if rule.changes else steps.AMOUNT if rule.becomes is None else steps.BECOMES
+        wanted = sum({1 << self._option(option) for option in rule.becomes or ()})
+        limits = self._sign, self._threshold, clear, urgent, rule.hold, rule.clear_hold, fresh_ms
+        self._test = np.array([(*limits, scoring, SEVERITIES.index(rule.severity), wanted, _NEXT_PHASE)], steps.TEST)
+        self.key = repr((name, kind.name, rule.field, scoring, self._sign, rule.per))
+        """Of its saved conditions. They outlast a change of its levels, but not of what it measures."""
+        self.wording = Wording(
+            name,
+            kind.name,
+            rule.message,
+            "level" if self._is_level else "rate" if rule.per else "category",
+            self._column.unit,
+            self._column.options if self._column.column == "label" and len(rule.becomes or ()) != 1 else (),
+        )
+
+    def case(self, subject: str) -> Case:
+        return Case(subject, self.name, self.kind.name, self.rule)
+
+    def follow(self, condition: Condition, rows: Floats) -> Floats | None:
+        """Advance `condition` over `rows`, and give rows of `CHANGE`. With none, and nothing firing, it gives None."""
+        if self.rule.per:
+            rows = self._rates(condition.trail, rows, self.rule.per)
+        return steps.follow(condition.standing, self._test, self._columns, rows)
+
+    def is_breaching(self, condition: Condition) -> bool:
+        """It is firing, and its newest value is past the threshold, not merely short of the clear level."""
+        phase, _, _, score = condition.brief()
+        return phase == steps.FIRING and score > self._threshold
+
+    def standing(self, condition: Condition) -> Change:
+        """`condition` as it is at its newest row."""
+        steps.describe(condition.standing, rows := np.empty((1, CHANGE.width)), 0)
+        return self.wording.change(rows[0].tolist())
+
+    def _rates(self, trail: Trail, rows: Floats, per_ms: int) -> Floats:
+        """`rows`, with each value replaced by its furthest move within `per_ms`."""
+        moves = []
+        for time, quality, value in rows[:, [SAMPLE_TIME, QUALITY, self._columns[0]]].tolist():
+            if quality or math.isnan(value):
+                moves.append(math.nan)
+                continue
+            while trail and time - trail[0][0] > 1.05 * per_ms:  # sensors' intervals jitter
+                del trail[0]
+            moves.append(value - trail[0][1] if trail else 0.0)
+            while trail and self._sign * trail[-1][1] >= self._sign * value:  # keeps the window's furthest value first
+                trail.pop()
+            trail.append((time, value))
+        rows = rows.copy()
+        rows[:, self._columns] = np.reshape(moves, (-1, 1))
+        return rows
+
+    def _levels(self) -> tuple[float, float, float]:
+        rule = self.rule
+        test = next((key for key in ("below", "above", "rises", "falls") if getattr(rule, key) is not None), None)
+        if test is None:
+            return 0.5, 0.5, math.inf
+        if self._column.column != "number":
+            raise ValueError(f"{test}: {rule.field} is not a number; use `becomes` or `changes`")
+        sign = self._sign if self._is_level else 1.0
+        threshold = sign * self._amount(test, getattr(rule, test))
+        clear = threshold if rule.clear is None else sign * self._amount("clear", rule.clear)
+        urgent = math.inf if rule.urgent is None else sign * self._amount("urgent", rule.urgent)
+        if threshold < 0 and not self._is_level:
+            raise ValueError(f"{test}: is the size of the change, without a minus sign")
+        if clear > threshold:
+            raise ValueError(f"clear: {rule.clear} must lie on the safe side of `{test}`, {getattr(rule, test)}")
+        if urgent < threshold:
+            raise ValueError(f"urgent: {rule.urgent} must lie beyond `{test}`, {getattr(rule, test)}")
+        return threshold, clear, urgent
+
+    def _amount(self, key: str, quantity: Quantity) -> float:
+        unit = self._column.unit
+        digits, _, written_unit = str(quantity).strip().partition(" ")
+        signal = SIGNALS.get(self.kind.name.removesuffix("_forecast"))
+        factor = 1.0 if spelling(written_unit) == spelling(unit) else None
+        if factor is None and signal is not None and signal.unit == unit:
+            factor = signal.factor(written_unit)
+        try:
+            amount = float(digits) * (factor or math.nan)
+        except ValueError:
+            amount = math.nan
+        if not math.isfinite(amount):
+            wanted = f'a number and its unit, such as "10 {unit}"' if unit else "a number without a unit"
+            raise ValueError(f"{key}: {quantity!r} is not {wanted}")
+        return amount
+
+    def _option(self, option: str | bool) -> int:
+        options = (False, True) if self._column.column == "flag" else self._column.options[:_MOST_CATEGORIES]
+        if option not in options or self._column.column == "labels":
+            raise ValueError(f"becomes: {option!r} is not a category of {self.rule.field}: {options}")
+        return options.index(option)
+
+    def _paths(self) -> list[str]:
+        """Of a field that is a list of numbers, the worst counts."""
+        return [path for path in self.kind.columns if _field_of(path) == self.rule.field] or [self.rule.field]
+
+    def _forecast_paths(self, within: int) -> list[str]:
+        field = self.rule.field
+        points = enumerate(self.kind.fields.get("points", []))
+        paths = [f"points.{index}.{field}" for index, point in points if point["minutes"] * MINUTE <= within]
+        if not paths:
+            raise ValueError(f"within: {self.kind.name} has no forecast that near")
+        return paths
+
+
+def _field_of(path: str) -> str:
+    return re.sub(r"\.\d+$", "", path)

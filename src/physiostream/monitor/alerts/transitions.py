@@ -1,0 +1,115 @@
+"""A change of an alert in its three forms: a row of numbers, a `Change`, and the `Alert` that people read."""
+
+import hashlib
+from math import isnan
+from typing import Literal
+
+from msgspec import Struct
+
+from physiostream.estimators.kernel import Floats
+from physiostream.monitor.alerts.rules import Rule
+from physiostream.monitor.events import SEVERITIES, Alert, Severity
+from physiostream.monitor.readings import FLAG, TIME, ReadingKind, label, number
+from physiostream.monitor.times import from_datetime, to_datetime
+
+COHORT = "_cohort"
+"""The subject of an alert about many subjects. No person can have this id."""
+_REMARKS = ("", "<", ">", "after a long gap")
+CHANGE = ReadingKind(
+    "change",
+    {
+        "firing": FLAG,
+        "since": TIME,
+        "severity": label(*SEVERITIES),
+        "value": number(),
+        "remark": label(*_REMARKS),
+        "reopened": number(),
+    },
+)
+"""Stores hold these rows, so the columns can change only with a migration."""
+
+
+class Change(Struct, frozen=True, gc=False):
+    firing: bool
+    time: int
+    since: int
+    severity: Severity
+    value: float | None = None
+    detail: str = ""
+    """The value in words."""
+    reopened: int = 0
+    """How many episodes before this one began at the same time, as when five assays share it."""
+
+
+class Case(Struct, frozen=True, gc=False):
+    """One rule, on one source of one subject."""
+
+    subject: str
+    name: str
+    source: str
+    rule: Rule | None
+    """None once the config has dropped it."""
+    onset: int | None = None
+    """Tells one outage of many subjects from the next."""
+
+    @classmethod
+    def of(cls, alert: Alert, rule: Rule | None = None) -> "Case":
+        onset = from_datetime(alert.since) if alert.subject == COHORT else None
+        return cls(alert.subject, alert.rule, alert.source, rule, onset)
+
+    @property
+    def key(self) -> str:
+        return f"{self.name}/{self.source}" if self.onset is None else f"{self.name}/{self.source}/{self.onset}"
+
+    def episode(self, change: Change) -> str:
+        """Made from what happened, so it is the same after a crash. The time goes first, to keep an index compact."""
+        whose = hashlib.blake2s(f"{self.subject}/{self.key}".encode(), digest_size=6).hexdigest()
+        return f"{change.since:x}{whose}{'r' * change.reopened}"
+
+    def alert(self, change: Change, episode: str, *, withdrawn: bool = False, message: str = "") -> Alert:
+        """`message` stands in for that of the rule."""
+        state: Literal["firing", "resolved"] = "firing" if change.firing else "resolved"
+        what = message or (self.rule and self.rule.message) or self.name.replace("_", " ").capitalize()
+        summary = what if change.firing else f"{'Withdrawn' if withdrawn else 'Resolved'}: {what}"
+        return Alert(
+            id=f"{episode}-{change.severity if change.firing else state}",
+            episode=episode,
+            subject=self.subject,
+            rule=self.name,
+            state=state,
+            severity=change.severity,
+            time=to_datetime(change.time),
+            message=f"{summary} ({change.detail})" if change.detail else summary,
+            summary=summary,
+            since=to_datetime(change.since),
+            source=self.source,
+            value=change.value,
+            withdrawn=withdrawn,
+        )
+
+
+class Wording(Struct, frozen=True, cache_hash=True):
+    """What it takes to put a rule's rows into words. It is stored with them, since the config may change."""
+
+    rule: str
+    source: str
+    message: str
+    test: Literal["level", "rate", "category"]
+    unit: str
+    categories: tuple[str, ...]
+    """Empty where the rule's message says which it is."""
+
+    def change(self, row: list[float]) -> Change:
+        time, _, firing, since, severity, value, remark, reopened = row
+        shown, detail = None, _REMARKS[int(remark)]
+        if not isnan(value) and self.test != "category":
+            style = f"{'+' if self.test == 'rate' else ''}{'.3g' if abs(value) < 100 else '.0f'}"
+            shown, detail = value, f"{detail}{value:{style}} {self.unit}".strip()
+        elif not isnan(value) and self.categories:
+            detail = self.categories[int(value)]
+        return Change(bool(firing), int(time), int(since), SEVERITIES[int(severity)], shown, detail, int(reopened))
+
+    def alerts(self, subject: str, rows: Floats) -> list[Alert]:
+        case = Case(subject, self.rule, self.source, None)
+        changes = map(self.change, rows.tolist())
+        return [case.alert(change, case.episode(change), message=self.message) for change in changes]

@@ -1,0 +1,63 @@
+"""Who may send, and for which times."""
+
+from typing import Literal
+
+from msgspec.structs import replace
+
+from physiostream.monitor.events import Event, Notice
+from physiostream.monitor.ingest.roster import Enrolment, enrolments, erasures
+from physiostream.monitor.samples.sample import Sample
+from physiostream.monitor.state.log import Log
+from physiostream.monitor.times import BEGINNING, DAY, END, MINUTE, stamp
+
+Clock = Literal["wall", "samples"]
+
+_AHEAD_MS = {"wall": 5 * MINUTE, "samples": 366 * DAY}
+"""How far past now a sample may be. An accelerated feed runs ahead of the wall, but no feed leaps a year."""
+
+
+class Gate:
+    def __init__(self, log: Log, clock: Clock, most_subjects: int) -> None:
+        self._log, self._clock, self._most_subjects = log, clock, most_subjects
+        self.subject_count = log.subject_count()
+        self.roster = {subject: enrolment for subject, _, enrolment in enrolments(log)}
+        self._erased = {subject: time for subject, _, time in erasures(log)}
+
+    def screen(self, samples: list[Sample], newest: dict[str, int], now: int, events: list[Event]) -> list[Sample]:
+        """Those of one subject's ordered samples that may enter. `newest` is the time of each signal so far."""
+        name, is_new = samples[0].subject, not newest
+        earliest, latest = BEGINNING, now + _AHEAD_MS[self._clock]
+        reason, message = "erased", "this subject was erased; only the roster can bring its id back"
+        if name in self._erased:
+            earliest = self._erased[name] if name in self.roster else END
+        elif is_new and self.subject_count >= self._most_subjects and name not in self.roster:
+            earliest, reason, message = END, "too_many_subjects", f"the limit is {self._most_subjects} subjects"
+        accepted = samples
+        if samples[0].time < earliest or samples[-1].time > latest:
+            accepted, reached = [], max(newest.values(), default=BEGINNING)
+            for sample in samples:
+                if sample.time < earliest:
+                    events.append(sample.reject(reason, message))
+                elif sample.time > latest and (self._clock == "wall" or sample.time > reached + _AHEAD_MS["samples"]):
+                    ahead = f"time {stamp(sample.time)} is too far ahead of now; is the device's clock right?"
+                    events.append(sample.reject("time_in_future", ahead))
+                else:
+                    accepted.append(sample)
+                    reached = max(reached, sample.time)
+        if accepted and is_new:
+            self.subject_count += 1
+            if self.roster and name not in self.roster:
+                events.append(Notice(name, "unknown_subject", "this id is not on the roster; it is stored"))
+        return accepted
+
+    def enrol(self, enrolment: Enrolment, now: int) -> None:
+        known = self.roster.get(enrolment.subject)
+        self.roster[enrolment.subject] = replace(enrolment, enrolled_at=known.enrolled_at if known else now)
+        enrolments(self._log).put(enrolment.subject, "", self.roster[enrolment.subject])
+
+    def erase(self, name: str, now: int) -> None:
+        self.subject_count -= bool(self._log.newest(name))
+        self._log.erase(name)
+        self.roster.pop(name, None)
+        self._erased[name] = now
+        erasures(self._log).put(name, "", now)

@@ -1,0 +1,66 @@
+"""Put samples into the log: duplicates change nothing, and nothing is overwritten unless it says so."""
+
+from collections.abc import Sequence
+
+from physiostream.monitor.outcome import Outcome
+from physiostream.monitor.samples.sample import Sample
+from physiostream.monitor.state.log import Log
+from physiostream.monitor.times import stamp
+
+# Arrival order must not matter, so a correction beats the original and a retraction beats both.
+_STANDING = {None: 0, "correct": 1, "retract": 2}
+
+
+def admit(log: Log, samples: Sequence[Sample], newest: int, outcome: Outcome) -> Sequence[Sample]:
+    """Log ordered `samples` of one subject and signal, whose newest so far is at `newest`. Give those that count."""
+    first, last = samples[0], samples[-1]
+    if first.time > newest and (first is last or len({one.time for one in samples}) == len(samples)):
+        log.append_samples(samples)
+        return samples
+    logged = {(one.time, one.device): one for one in log.samples(first.subject, first.signal, first.time, last.time)}
+    changed: dict[tuple[int, str], Sample] = {}
+    for sample in samples:
+        identity = sample.time, sample.device
+        known = logged.get(identity)
+        if known is None or _supersedes(sample, known):
+            logged[identity] = changed[identity] = sample
+        elif sample.action is None and known.action is None and not _agree(sample, known):
+            advice = 'send it with "action": "correct" to replace that'
+            message = f"{sample.signal} at {stamp(sample.time)} is already stored with another value; {advice}"
+            outcome.events.append(sample.reject("conflict", message))
+        else:
+            outcome.duplicates += 1
+    if changed:
+        log.replace_samples(first.subject, first.signal, first.time, last.time, [logged[key] for key in sorted(logged)])
+    return list(changed.values())
+
+
+def remove(log: Log, samples: Sequence[Sample]) -> list[Sample]:
+    """Take ordered `samples` of one subject and signal out of the log, unless they have been changed since."""
+    first, last = samples[0], samples[-1]
+    unwanted = {(sample.time, sample.device): sample for sample in samples}
+    kept: list[Sample] = []
+    removed: list[Sample] = []
+    for known in log.samples(first.subject, first.signal, first.time, last.time):
+        sample = unwanted.get((known.time, known.device))
+        (removed if sample and sample.action == known.action and _agree(sample, known) else kept).append(known)
+    log.replace_samples(first.subject, first.signal, first.time, last.time, kept)
+    return removed
+
+
+def is_corrected_otherwise(log: Log, sample: Sample) -> bool:
+    """Whether `sample` would replace a correction."""
+    logged = log.samples(sample.subject, sample.signal, sample.time, sample.time) if sample.action else ()
+    return any(known.device == sample.device and _corrects_again(sample, known) for known in logged)
+
+
+def _supersedes(sample: Sample, known: Sample) -> bool:
+    return _corrects_again(sample, known) or _STANDING[sample.action] > _STANDING[known.action]
+
+
+def _corrects_again(sample: Sample, known: Sample) -> bool:
+    return sample.action == known.action == "correct" and not _agree(sample, known)
+
+
+def _agree(one: Sample, other: Sample) -> bool:
+    return (one.value, one.censored, one.details) == (other.value, other.censored, other.details)

@@ -1,0 +1,41 @@
+"""What the formats share."""
+
+import re
+from collections.abc import Iterable
+from typing import TypeVar
+
+import msgspec
+
+from physiostream.monitor.events import Record
+from physiostream.monitor.samples.sample import RefusedError
+
+Item = Record | RefusedError | None
+"""One measurement: its record, why it is refused, or None for one that we do not use."""
+
+Owned = tuple[str | None, Item]
+"""An item, after the person that its document names."""
+
+Shape = TypeVar("Shape")
+
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+def shaped(document: object, shape: type[Shape], what: str) -> Shape:
+    try:
+        return msgspec.convert(document, shape)
+    except msgspec.ValidationError as error:
+        raise RefusedError("malformed", f"this is not {what}: {str(error)[:200]}") from None
+
+
+def with_clock(time: str) -> str:
+    """A date alone stands for the start of that day in UTC."""
+    return f"{time}T00:00:00Z" if _DATE.fullmatch(time) else time
+
+
+def of_one_person(owned: Iterable[Owned]) -> list[Item]:
+    """A topic names one subject, so a payload about two people would merge them."""
+    owned = list(owned)
+    people = {person for person, item in owned if person and isinstance(item, dict)}
+    if len(people) > 1:
+        raise RefusedError("bad_subject", f"the payload is about {len(people)} people; send each to their own topic")
+    return [item for _, item in owned]

@@ -1,0 +1,141 @@
+"""From messages to samples and rejects. MQTT, HTTP and `validate` all come this way."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from physiostream.monitor.engine import Engine
+from physiostream.monitor.events import Record, Reject
+from physiostream.monitor.ingest.clockless import Boots, Clockless
+from physiostream.monitor.ingest.decode import flawless_samples, parse_payload
+from physiostream.monitor.ingest.duplicates import is_corrected_otherwise
+from physiostream.monitor.ingest.formats import FORMATS
+from physiostream.monitor.ingest.formats.mapping import DeviceMapping, mapped_items
+from physiostream.monitor.ingest.receipts import receipts
+from physiostream.monitor.outcome import Outcome
+from physiostream.monitor.samples.sample import SUBJECT_ID, RefusedError, Sample, checked_subject, parse_sample
+
+MAX_SAMPLES_A_MESSAGE = 100_000
+
+
+class Delivery(Protocol):
+    topic: str
+    payload: bytes
+    retained: bool
+
+
+@dataclass(slots=True)
+class _Batch:
+    samples: list[Sample] = field(default_factory=list)
+    rejects: list[Reject] = field(default_factory=list)
+    clockless: list[tuple[str, Clockless, Record]] = field(default_factory=list)
+    skipped: int = 0
+    is_retained: bool = False
+    """Of the message in hand."""
+
+
+class Intake:
+    def __init__(self, engine: Engine, prefix: str = "physio", devices: Sequence[DeviceMapping] = ()) -> None:
+        self._engine, self._inbox, self._devices = engine, f"{prefix}/in/", devices
+        self._boots = Boots(engine)
+        self.topics = list(dict.fromkeys([f"{self._inbox}#", *(device.topic for device in devices)]))
+
+    def take(self, messages: Iterable[Delivery], now: int, arrived: int | None = None) -> Outcome:
+        """Feed the engine. Bad input becomes rejects, and sinks nothing else.
+
+        `arrived` is for messages that were kept from earlier. An uptime or a relative time counts from then.
+        """
+        batch, sent = _Batch(), now if arrived is None else arrived
+        for message in messages:
+            if message.payload:  # an empty one clears a retained message
+                batch.is_retained = message.retained
+                self._decode(message.topic, message.payload, sent, batch)
+        if batch.clockless:
+            times = self._boots.times([(subject, clockless) for subject, clockless, _ in batch.clockless], sent)
+            for (subject, _, record), time in zip(batch.clockless, times, strict=True):
+                _parse([record | {"time": time}], subject, batch)
+        if arrived is not None:
+            self._refuse_second_corrections(batch)
+        outcome = self._engine.feed(batch.samples, now)
+        outcome.events[:0], outcome.skipped = batch.rejects, batch.skipped
+        if batch.clockless:
+            self._boots.save(outcome)
+        outcome.events += list(receipts(self._engine.log, batch.samples, outcome.events))
+        return outcome
+
+    def _refuse_second_corrections(self, batch: _Batch) -> None:
+        """Of two corrections the later stands, and a kept one may be the earlier."""
+        samples, batch.samples = batch.samples, []
+        for sample in samples:
+            if is_corrected_otherwise(self._engine.log, sample):
+                advice = "another correction was stored while this one was kept; send it again if it should stand"
+                batch.rejects.append(sample.reject("conflict", advice))
+            else:
+                batch.samples.append(sample)
+
+    def _decode(self, topic: str, payload: bytes, now: int, batch: _Batch) -> None:
+        subject: str | None = None
+        try:
+            if self._devices and (items := mapped_items(self._devices, topic, payload)) is not None:
+                _parse(items, None, batch)
+                return
+            if not topic.startswith(self._inbox):  # a broker's session keeps the subscriptions of earlier configs
+                raise RefusedError("unknown_topic", f"{topic[:200]!r} is not {self._inbox}SUBJECT or a device's topic")
+            name, _, standard = topic.removeprefix(self._inbox).partition("/")
+            subject = checked_subject(name)
+            samples = None if standard else flawless_samples(payload, subject)
+            if samples and len(samples) <= MAX_SAMPLES_A_MESSAGE:
+                batch.samples += samples
+            else:
+                _parse(_records(payload, standard, now), subject, batch)
+        except RefusedError as error:
+            batch.rejects.append(Reject(subject, error.reason, str(error)))
+
+
+def _records(payload: bytes, standard: str, now: int) -> list[Any]:
+    if standard in FORMATS:
+        return list(FORMATS[standard](parse_payload(payload), now))
+    if standard:
+        raise RefusedError("unknown_topic", f"after the subject, a topic has nothing or one of {', '.join(FORMATS)}")
+    document = parse_payload(payload)
+    records = document if isinstance(document, list) else [document]
+    # From a standard format, None is a measurement that we do not use. Here it is a fault.
+    return [_NULL if record is None else record for record in records] if None in records else records
+
+
+_NULL = RefusedError("malformed", "a sample is a JSON object, not null")
+
+
+def _parse(records: list[Any], subject: str | None, batch: _Batch) -> None:
+    if len(records) > MAX_SAMPLES_A_MESSAGE:
+        raise RefusedError("too_large", f"the payload has {len(records)} samples; the limit is {MAX_SAMPLES_A_MESSAGE}")
+    keep = batch.samples.append
+    for index, record in enumerate(records):
+        try:
+            keep(parse_sample(record, subject))
+        except RefusedError as error:
+            _set_aside(record, subject, error, f"sample {index + 1}" if len(records) > 1 else None, batch)
+
+
+def _set_aside(record: Any, subject: str | None, error: RefusedError, where: str | None, batch: _Batch) -> None:
+    """Deal with what is not a plain sample, off the quick path."""
+    if record is None:
+        batch.skipped += 1
+        return
+    if not isinstance(record, dict):
+        error = record if isinstance(record, RefusedError) else error
+        batch.rejects.append(Reject(subject, error.reason, str(error), where))
+        return
+    named = record.get("subject")
+    subject = subject or (named if isinstance(named, str) and SUBJECT_ID.fullmatch(named) else None)
+    if subject and "uptime" in record and "time" not in record:
+        try:
+            if batch.is_retained:
+                raise RefusedError("bad_time", "the broker kept this from some time ago, so its uptime gives no time")
+            batch.clockless.append((subject, Clockless.of(record), record))
+            return
+        except RefusedError as its_error:
+            error = its_error
+    device, boot = (text[:128] if isinstance(text := record.get(key), str) else "" for key in ("device", "boot"))
+    seq = number if type(number := record.get("seq")) is int and 0 <= number <= 2**53 else None
+    batch.rejects.append(Reject(subject, error.reason, str(error), where, device, boot, seq))

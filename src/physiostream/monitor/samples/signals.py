@@ -1,0 +1,79 @@
+"""The registry of signals: stored units, plausible ranges and freshness."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+
+from physiostream.monitor.samples.details.meal import Meal
+from physiostream.monitor.samples.details.nutrition_survey import NutritionSurvey
+from physiostream.monitor.samples.details.profile import Profile
+from physiostream.monitor.samples.details.tap import Tap
+from physiostream.monitor.samples.units import CELLS, DURATION, LENGTH, MASS, SCALE, Units, concentration, spelling
+from physiostream.monitor.times import DAY, HOUR, MINUTE
+
+
+@dataclass(frozen=True, slots=True)
+class Signal:
+    """Something that a device or a lab measures: one number with a unit, or else the fields in `details`."""
+
+    name: str
+    unit: str = ""
+    low: float = 0.0
+    high: float = 0.0
+    units: Units = field(default_factory=dict, repr=False)
+    fresh_ms: int = 3 * HOUR
+    """A sample older than this is history: it notifies nobody. A stream this quiet is silent."""
+    streams: bool = False
+    """Worn sensors stream. One device at a time feeds the tracks, and their silence is noticed."""
+    sensor_range: tuple[float, float] | None = None
+    """What a device means by "Low" and "High"."""
+    details: type[msgspec.Struct] | None = None
+
+    @property
+    def takeover_ms(self) -> int:
+        """When another device takes over: before the stream counts as silent, yet not within a 15-minute interval."""
+        return self.fresh_ms * 2 // 3 if self.streams else 0
+
+    def factor(self, unit: str) -> float | None:
+        """What turns a value in `unit` into the stored unit."""
+        if unit == self.unit:
+            return 1.0
+        size = self.units.get(spelling(unit))
+        # Twelve digits, so that 1 ug/L is exactly 1 ng/mL and a resend in the other unit is a duplicate.
+        return None if size is None else float(f"{size / self.units[spelling(self.unit)]:.12g}")
+
+
+def _molecule(grams_per_mole: float) -> Units:
+    return concentration(g=1, mol=grams_per_mole)
+
+
+APPETITE_SCALES = ("hunger", "fullness", "satiety", "desire_to_eat")
+_LAB_FRESH_MS = 30 * DAY  # results come back days after the draw, and still describe the person
+
+# The ranges are wide on purpose: they catch a wrong unit or a broken sensor, never an ill person.
+SIGNALS: dict[str, Signal] = {
+    signal.name: signal
+    for signal in (
+        Signal("leptin", "ng/mL", 0, 1000, _molecule(16_026), streams=True),
+        Signal("cortisol", "nmol/L", 0, 10_000, _molecule(362.46), streams=True),
+        Signal("glp1", "pmol/L", 0, 2000, _molecule(3297.7)),
+        Signal("cck", "pmol/L", 0, 500, _molecule(1143.3)),  # as CCK-8, the assays' standard
+        Signal("pyy", "pg/mL", 0, 10_000, _molecule(4049.5)),  # as PYY 3-36
+        Signal("ghrelin", "pg/mL", 0, 20_000, _molecule(3370.9)),
+        Signal("insulin", "m[IU]/L", 0, 5000, concentration(g=1, mol=5808, iu=5808 * 6e-9)),  # 1 IU is 6 nmol
+        Signal("glucose", "mg/dL", 20, 1500, _molecule(180.156), 30 * MINUTE, streams=True, sensor_range=(40, 400)),
+        *(Signal(scale, "mm", 0, 100, SCALE) for scale in APPETITE_SCALES),
+        Signal("meal", details=Meal),
+        Signal("tap", fresh_ms=2 * DAY, details=Tap),
+        Signal("stride", "s", 0.1, 120, DURATION, 2 * DAY),
+        Signal("weight", "kg", 10, 650, MASS, _LAB_FRESH_MS),
+        Signal("fat_free_mass", "kg", 5, 200, MASS, _LAB_FRESH_MS),
+        Signal("height", "cm", 50, 280, LENGTH, _LAB_FRESH_MS),
+        Signal("albumin", "g/L", 8, 80, _molecule(66_500), _LAB_FRESH_MS),
+        Signal("hemoglobin", "g/L", 25, 260, _molecule(16_114.5), _LAB_FRESH_MS),  # moles count the monomer
+        Signal("platelets", "10*9/L", 0, 5000, CELLS, _LAB_FRESH_MS),
+        Signal("lymphocytes", "10*9/L", 0, 500, CELLS, _LAB_FRESH_MS),
+        Signal("profile", fresh_ms=_LAB_FRESH_MS, details=Profile),
+        Signal("nutrition_survey", fresh_ms=_LAB_FRESH_MS, details=NutritionSurvey),
+    )
+}

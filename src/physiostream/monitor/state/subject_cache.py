@@ -1,0 +1,76 @@
+"""The subjects whose state is in memory. One that leaves is read back from the log when it is next needed."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from physiostream.monitor.alerts.rulebook import RuleSet
+from physiostream.monitor.events import Event, Notice
+from physiostream.monitor.settings import Limits
+from physiostream.monitor.state.log import Log
+from physiostream.monitor.state.rebuilds import Marks
+from physiostream.monitor.state.track_runner import Lane, Plan, TrackError
+from physiostream.monitor.times import END
+
+
+@dataclass(slots=True)
+class Subject:
+    name: str
+    rules: RuleSet
+    newest: dict[str, int]
+    """The time of the newest sample of each signal."""
+    lanes: dict[str, Lane] = field(default_factory=dict)
+    used_at: int = 0
+
+
+class Residents:
+    def __init__(self, log: Log, marks: Marks, rules: Callable[[str], RuleSet], limits: Limits) -> None:
+        self._log, self._marks, self._rules, self._limits = log, marks, rules, limits
+        self.subjects: OrderedDict[str, Subject] = OrderedDict()
+        """The one that has been idle longest is first."""
+
+    def load(self, name: str, now: int) -> Subject:
+        subject = self.subjects.get(name)
+        if subject is None:
+            subject = self.subjects[name] = Subject(name, self._rules(name), self._log.newest(name))
+        self.subjects.move_to_end(name)
+        subject.used_at = now
+        return subject
+
+    def forget(self, name: str) -> None:
+        self.subjects.pop(name, None)
+
+    def evict(self, now: int) -> None:
+        while self.subjects:
+            oldest = next(iter(self.subjects.values()))
+            if len(self.subjects) <= self._limits.subjects_in_memory and now - oldest.used_at < self._limits.idle:
+                return
+            del self.subjects[oldest.name]
+
+    def lane(self, subject: Subject, plan: Plan, since: int, now: int, events: list[Event]) -> Lane | None:
+        """None while it is quarantined. It then misses the samples from `since` on."""
+        name, track = subject.name, plan.track
+        if lane := subject.lanes.get(track.name):
+            return lane
+        if self._marks.is_suspended(name, track.name):
+            self._marks.suspend(name, track.name, since, now)
+            return None
+        has_history = any(signal in subject.newest for signal in track.signals)
+        saved = self._log.checkpoint(name, track.name, END) if has_history else None
+        lane = Lane(plan, name, subject.rules.watches.get(track.name, ()), saved)
+        try:
+            for _ in lane.catch_up(self._log) if has_history else ():
+                pass  # their readings are stored already, perhaps by another version
+        except TrackError as error:
+            events.append(self.quarantine(subject, plan, min(since, lane.position[0]), error, now))
+            return None
+        # If its newest samples were taken out, new readings will land among theirs until the rebuild.
+        self._marks.reach_back(name, track.name, lane.position[0])
+        subject.lanes[track.name] = lane
+        return lane
+
+    def quarantine(self, subject: Subject, plan: Plan, since: int, error: TrackError, now: int) -> Notice:
+        subject.lanes.pop(plan.track.name, None)
+        self._marks.suspend(subject.name, plan.track.name, since, now)
+        message = f"track {plan.track.name} raised {error}; its samples are stored, and it is tried again at a restart"
+        return Notice(subject.name, "quarantined", message)

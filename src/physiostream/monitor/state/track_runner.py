@@ -1,0 +1,182 @@
+"""One subject on one track: its state, the rules on its readings, and its checkpoints."""
+
+import hashlib
+import heapq
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import dropwhile, islice
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from physiostream.estimators.kernel import Floats
+from physiostream.monitor.alerts.evaluator import Condition, Trail, Watch
+from physiostream.monitor.readings import Readings
+from physiostream.monitor.samples.sample import Sample
+from physiostream.monitor.samples.signals import SIGNALS
+from physiostream.monitor.state.log import Log, Provenance
+from physiostream.monitor.state.sample_columns import Arrival
+from physiostream.monitor.times import BEGINNING, END
+from physiostream.monitor.track import Block, Track, sample_order
+
+CHECKPOINT_EVERY = 512
+"""Samples. Running this many again takes a few milliseconds."""
+_SAMPLES_AT_ONCE = 2048
+
+
+class TrackError(Exception):
+    """A track's own code raised."""
+
+
+class Plan:
+    """What all the lanes of a track share."""
+
+    def __init__(self, track: Track, *, stored: bool) -> None:
+        self.track, self.stored = track, stored
+        self.takeover_ms = {name: 0 if track.hears_standby else SIGNALS[name].takeover_ms for name in track.signals}
+        self.channels = np.array([track.signals.index(name) if name in track.signals else -1 for name in SIGNALS])
+        settings = json.dumps(dict(track.settings), sort_keys=True)
+        fresh = track.start()
+        layouts = [kind.describe() for kind in track.readings]
+        described = repr((track.name, track.version, settings, layouts, fresh.dtype.descr, fresh.shape))
+        self.made_by = Provenance(
+            track.name, track.version, settings, hashlib.sha256(described.encode()).hexdigest()[:12]
+        )
+
+    def is_needed(self, signals: Iterable[str]) -> bool:
+        """By a person who has sent these."""
+        return not self.track.waits_for or any(signal in self.track.waits_for for signal in signals)
+
+
+class Feeder(Struct, array_like=True, gc=False):
+    """The device whose samples of a streamed signal feed the track."""
+
+    device: str
+    unbroken_since: int
+    last: int
+
+
+class Checkpoint(Struct, array_like=True, gc=False):
+    fingerprint: str
+    number: int
+    count: int
+    position: tuple[int, str, str]
+    state: bytes
+    feeders: dict[str, Feeder]
+    conditions: dict[str, tuple[bytes, Trail]]
+
+
+class Step(Struct, gc=False):
+    """What one block gave: rows for each of the track's readings, and what `Watch.follow` gave other than None."""
+
+    rows: Sequence[Floats]
+    changes: dict[Watch, Floats]
+
+
+class Lane:
+    def __init__(self, plan: Plan, subject: str, watches: Sequence[tuple[int, Watch]], saved: bytes | None) -> None:
+        """Start from the checkpoint `saved`, or from nothing if it is missing, damaged or from another version."""
+        self.plan, self.subject = plan, subject
+        self.state = plan.track.start()
+        start = _decode(saved, plan) or Checkpoint("", 0, 0, (BEGINNING, "", ""), b"", {}, {})
+        if start.state:
+            self.state = np.frombuffer(start.state, self.state.dtype).reshape(self.state.shape).copy()
+        self.position, self.count, self.feeders = start.position, start.count, start.feeders
+        self.watched = [(at, watch, Condition.restored(*start.conditions.get(watch.key, ()))) for at, watch in watches]
+        """For each rule: the index of its reading, its watch, and where this subject stands with it."""
+        self._saved_count, self._saved_number = start.count, start.number
+        self._last_provisional = b""
+
+    def would_change(self, late: Sample) -> bool:
+        """Whether a sample from before `position` matters. A standby device's does not."""
+        feeder, takeover_ms = self.feeders.get(late.signal), self.plan.takeover_ms.get(late.signal)
+        if feeder is None or takeover_ms is None:
+            return takeover_ms is not None
+        return late.device == feeder.device or not feeder.unbroken_since < late.time < feeder.last + takeover_ms
+
+    def advance(self, arrival: Arrival) -> Step | None:
+        """Take samples from after `position`."""
+        samples = arrival.samples
+        if arrival.is_one_run:  # once its first sample is taken so are the rest, and only the last moves the feeder
+            taken = samples if self._take(samples[:1]) and self._take(samples[-1:]) else self._take(samples)
+        else:
+            taken = self._take(samples)
+        if not taken:
+            return None
+        if len(taken) == len(samples):
+            block = Block(arrival.times, self.plan.channels[arrival.channels], arrival.values, taken)
+        else:
+            block = Block.of(taken, self.plan.track.signals)
+        self.position = sample_order(taken[-1])
+        self.count += len(taken)
+        changes = {}
+        try:
+            rows = self.plan.track.update(self.state, block)
+            for index, watch, condition in self.watched:
+                if len(rows[index]) and (found := watch.follow(condition, rows[index])) is not None:
+                    changes[watch] = found
+        except Exception as error:
+            raise TrackError(type(error).__name__) from error
+        return Step(rows, changes)
+
+    def catch_up(self, log: Log) -> Iterator[Step]:
+        """Run the log's samples from after `position`."""
+        start = self.position
+        logged = [log.samples(self.subject, signal, start[0], END) for signal in self.plan.track.signals]
+        samples = dropwhile(lambda sample: sample_order(sample) <= start, heapq.merge(*logged, key=sample_order))
+        while some := list(islice(samples, _SAMPLES_AT_ONCE)):
+            if step := self.advance(Arrival.of(some)):
+                yield step
+                self.checkpoint(log)
+
+    def provisional(self, now: int) -> list[Readings]:
+        """What the wall clock says is overdue, unless it has been given before."""
+        track = self.plan.track
+        try:
+            blocks = track.provisional(self.state, now)
+        except Exception as error:
+            raise TrackError(type(error).__name__) from error
+        if not blocks or (content := b"".join(rows.tobytes() for rows in blocks)) == self._last_provisional:
+            return []
+        self._last_provisional = content
+        return [
+            Readings(self.subject, kind, rows) for kind, rows in zip(track.readings, blocks, strict=True) if len(rows)
+        ]
+
+    def checkpoint(self, log: Log) -> None:
+        if self.count - self._saved_count < CHECKPOINT_EVERY:
+            return
+        self._saved_count, self._saved_number = self.count, (number := self._saved_number + 1)
+        conditions = {watch.key: (its.standing.tobytes(), its.trail) for _, watch, its in self.watched}
+        fingerprint, state = self.plan.made_by.fingerprint, self.state.tobytes()
+        saved = Checkpoint(fingerprint, number, self.count, self.position, state, self.feeders, conditions)
+        # Slots rotate like the Towers of Hanoi: a few checkpoints reach all the way back, and are dense near now.
+        slot = (number & -number).bit_length()
+        log.save_checkpoint(self.subject, self.plan.track.name, slot, self.position[0], msgspec.msgpack.encode(saved))
+
+    def _take(self, samples: Sequence[Sample]) -> list[Sample]:
+        """The samples of this track's signals, and of a streamed signal only those of one device at a time."""
+        taken, feeders, takeovers = [], self.feeders, self.plan.takeover_ms
+        for sample in samples:
+            takeover_ms = takeovers.get(sample.signal)
+            if takeover_ms is None or sample.action == "retract":
+                continue
+            if takeover_ms:
+                feeder = feeders.get(sample.signal)
+                if feeder is None or sample.time - feeder.last >= takeover_ms:
+                    feeders[sample.signal] = Feeder(sample.device, sample.time, sample.time)
+                elif sample.device == feeder.device:
+                    feeder.last = sample.time
+                else:
+                    continue
+            taken.append(sample)
+        return taken
+
+
+def _decode(saved: bytes | None, plan: Plan) -> Checkpoint | None:
+    try:
+        checkpoint = msgspec.msgpack.decode(saved or b"", type=Checkpoint)
+    except msgspec.DecodeError:
+        return None
+    return checkpoint if checkpoint.fingerprint == plan.made_by.fingerprint else None
