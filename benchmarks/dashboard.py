@@ -23,7 +23,7 @@ from support import START
 
 from physiostream.adapters.config.load import Config
 from physiostream.adapters.live.processor import Processor
-from physiostream.adapters.store.sqlite import own_store
+from physiostream.adapters.store.sqlite import open_exclusive
 from physiostream.adapters.store.store import Store
 from physiostream.monitor.samples.sample import Sample, parse_sample
 from physiostream.monitor.times import DAY, MINUTE
@@ -52,7 +52,7 @@ def fill(folder):
             Sample(f"p{number}", "glucose", START - (287 - i) * 5 * MINUTE, v) for i, v in enumerate(values.tolist())
         ]
         batches += [[one] for one in day] if number < ON_FIRST_PAGE else [day]
-    with own_store(folder) as database:
+    with open_exclusive(folder) as database:
         processor = Processor(Config(), Store(database), "samples")
         for batch in batches:
             processor.engine.feed(batch, START)

@@ -17,7 +17,7 @@ from wire import Wire, publishes
 from workloads import START, TRACKS, encode, in_batches, messages, people, print_table
 
 from physiostream.adapters.store.reader import Reader
-from physiostream.adapters.store.sqlite import visit_store
+from physiostream.adapters.store.sqlite import open_sqlite_shared
 
 from brokers import Mosquitto  # isort: skip
 from engines import EngineProcess  # isort: skip
@@ -189,7 +189,7 @@ def overload(seed: int) -> None:
             offered = len(packets) / (time.perf_counter() - started)
             engine.mark()
             taken = len(packets) / (engine.finished_at() - started)
-            with closing(visit_store(engine.data)) as database:
+            with closing(open_sqlite_shared(engine.data)) as database:
                 stored = sum(1 for who in cohort for _ in Reader(database).samples(who, "glucose"))
             rows.append([kind, offered, taken, *memory, process.memory_info().rss / 1e6, len(packets) - stored])
     header = ["Broker", "Sent/s", "Taken/s", "MB after a third", "two thirds", "all sent", "all done", "Lost"]

@@ -20,9 +20,9 @@ from wire import Wire, publishes
 from workloads import START, encode, print_table
 
 from physiostream.adapters.clock import now
-from physiostream.adapters.live.health import healths
+from physiostream.adapters.store.health import engine_health
 from physiostream.adapters.store.reader import Reader
-from physiostream.adapters.store.sqlite import visit_store
+from physiostream.adapters.store.sqlite import open_sqlite_shared
 from physiostream.monitor.engine import Engine
 from physiostream.monitor.events import Alert
 from physiostream.monitor.samples.sample import RefusedError, parse_sample
@@ -60,9 +60,11 @@ def soak(folder: Path, subjects: int, days: int, kills: int, seed: int) -> list[
             wait_until(lambda mark=mark: done and json.loads(done[-1][1])["value"] == mark["value"], 600)
             if stretch > stretches * 2 // 3:
                 memory.append(psutil.Process(engine.process.pid).memory_info().rss / 1e6)
-        with closing(visit_store(engine.data)) as database:
+        with closing(open_sqlite_shared(engine.data)) as database:
             reader, since = Reader(database), now() + 1000
-            wait_until(lambda: (last := healths(reader)["engine"]).committed > since and not last.rebuilds_waiting, 600)
+            wait_until(
+                lambda: (last := engine_health(reader)["engine"]).committed > since and not last.rebuilds_waiting, 600
+            )
             heard = {json.loads(body)["id"] for _, body in alerts}
             told = {one.alert.id for one in reader.alerts() if one.notified}
             calm = Engine(clock="samples")

@@ -31,9 +31,9 @@ from physiostream.adapters.cli import GC_THRESHOLDS
 from physiostream.adapters.clock import now
 from physiostream.adapters.config.load import Config
 from physiostream.adapters.live.processor import Processor
-from physiostream.adapters.runtime.runner import settle_memory
+from physiostream.adapters.runtime.runner import freeze_gc
 from physiostream.adapters.store.outbox import MQTT
-from physiostream.adapters.store.sqlite import FILE_NAME, own_store
+from physiostream.adapters.store.sqlite import FILE_NAME, open_exclusive
 from physiostream.adapters.store.store import Store
 from physiostream.monitor.engine import Clock, Engine
 from physiostream.monitor.samples.sample import parse_sample
@@ -132,7 +132,7 @@ def size(seed: int) -> None:
 def restart(seed: int) -> None:
     cohort, rows = people("glucose", 1000, 10_000, seed), list[list[object]]()
     with TemporaryDirectory() as folder:
-        with own_store(data := Path(folder, "data")) as database:
+        with open_exclusive(data := Path(folder, "data")) as database:
             processor = Processor(Config(), Store(database), "wall")
             take(processor, messages(cohort, 500), 100)
             for name, back in (("an hour", 12), ("a day", 288), ("a month", 8640)):
@@ -167,5 +167,5 @@ if __name__ == "__main__":
     gc.set_threshold(*GC_THRESHOLDS)
     for section in options.sections or SECTIONS:
         gc.collect()
-        settle_memory()
+        freeze_gc()
         SECTIONS[section](options.seed)

@@ -17,7 +17,7 @@ import numpy as np
 from physiostream.adapters.config.load import Config
 from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.live.transport import Incoming
-from physiostream.adapters.store.sqlite import own_store
+from physiostream.adapters.store.sqlite import open_exclusive
 from physiostream.adapters.store.store import Store
 from physiostream.monitor.engine import Clock
 from physiostream.monitor.events import Record
@@ -79,7 +79,7 @@ def write_file(path: Path, cohort: dict[str, list[Record]]) -> Path:
 
 @contextmanager
 def stored_engine(clock: Clock = "wall") -> Iterator[tuple[Processor, Path]]:
-    with TemporaryDirectory() as folder, own_store(data := Path(folder, "data")) as database:
+    with TemporaryDirectory() as folder, open_exclusive(data := Path(folder, "data")) as database:
         (processor := Processor(Config(), Store(database), clock)).engine.warm_up()
         yield processor, data
 

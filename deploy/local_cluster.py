@@ -19,7 +19,7 @@ from pathlib import Path
 
 from physiostream.adapters.config.cluster import ClusterSettings
 from physiostream.adapters.store.postgres.database import Postgres
-from physiostream.adapters.store.postgres.leases import Census
+from physiostream.adapters.store.postgres.leases import ClusterState
 from physiostream.adapters.store.schema import StoreError
 
 HERE = Path(__file__).resolve().parent
@@ -170,7 +170,7 @@ class LocalCluster:
 
         def is_ready():
             with suppress(StoreError), closing(Postgres(self.url)) as database:
-                census = Census.of(database)
+                census = ClusterState.of(database)
                 return len(census.workers) == count and len(census.owned) == PARTITIONS
             return False
 

@@ -11,7 +11,7 @@ from physiostream.adapters.errors import UserError
 from physiostream.adapters.store import schema
 from physiostream.adapters.store.outbox import Outbox
 from physiostream.adapters.store.store import Store
-from physiostream.monitor.alerts.transitions import Wording
+from physiostream.monitor.alerts.transitions import AlertFormat
 from physiostream.monitor.events import Alert
 from physiostream.monitor.readings import TIME, ReadingKind, Readings, number
 from physiostream.monitor.samples.sample import Sample, parse_sample
@@ -23,7 +23,7 @@ ALL_TABLES = (*schema.PER_SUBJECT, "facts", "makers", "chunks", "tails", "reques
 PACE = ReadingKind("pace", {"value": number()})
 FIRST = Provenance("walk", 1, "{}", "aaa")
 SECOND = Provenance("walk", 2, "{}", "ccc")
-LOW = Wording("low", "glucose", "Glucose is low", "level", "mg/dL", ())
+LOW = AlertFormat("low", "glucose", "Glucose is low", "level", "mg/dL", ())
 
 
 def sample(offset, value=1.0, device="", subject="p01"):
@@ -179,7 +179,7 @@ class StoreCases:
         assert [one.alert for one in store.alerts()] == store.notified_alerts("p01", "low", 0) == [alert("told", 5)]
 
     def test_filed_changes_are_read_as_alerts_and_paged_by_number(self, store):
-        store.file_changes("p01", LOW, lows(600))
+        store.record_history("p01", LOW, lows(600))
         store.record_alert(alert("live"), notified=True)
         stored = list(store.alerts())
         assert [one.alert.message for one in stored[:2]] == [
@@ -193,7 +193,7 @@ class StoreCases:
         assert not list(store.alerts("p02"))
 
     def test_filed_changes_give_way_to_live_ones_and_are_cut_at_a_time(self, store):
-        store.file_changes("p01", LOW, lows(6))
+        store.record_history("p01", LOW, lows(6))
         filed = [one.alert for one in store.alerts()]
         numbers = [one.number for one in store.alerts()]
         store.record_alert(filed[0], notified=True)
@@ -211,7 +211,7 @@ class StoreCases:
             outbox.add("pager", subject, "topic", b"body")
         store.append_readings(paces((0, 1)), FIRST)
         store.record_alert(alert("a"), notified=True)
-        store.file_changes("p01", LOW, lows(1))
+        store.record_history("p01", LOW, lows(1))
         store.erase("p01")
         store.commit()
         for table in schema.PER_SUBJECT:

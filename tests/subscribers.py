@@ -14,7 +14,7 @@ from physiostream.adapters.config.load import Config
 from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.notify import Notifier
 from physiostream.adapters.runtime.runner import in_background
-from physiostream.adapters.store.sqlite import own_store
+from physiostream.adapters.store.sqlite import open_exclusive
 from physiostream.adapters.store.store import Store
 from physiostream.monitor.events import Alert
 from physiostream.monitor.outcome import Outcome
@@ -101,7 +101,7 @@ def glucose(value, time):
 @asynccontextmanager
 async def notifying(folder, config):
     """A processor and its notifier, without a broker."""
-    with own_store(folder) as database:
+    with open_exclusive(folder) as database:
         processor = Processor(Config.model_validate(tomllib.loads(NO_TRACKS + config)), Store(database))
         async with in_background(Notifier(processor).run()):
             await asyncio.sleep(0)

@@ -12,7 +12,7 @@ import nats
 import paho.mqtt.client as mqtt
 from support import wait_until
 
-from physiostream.adapters.cluster.retry import persist
+from physiostream.adapters.cluster.retry import retry_forever
 from physiostream.adapters.cluster.streams import INPUT
 from physiostream.monitor.times import DAY, HOUR
 
@@ -52,7 +52,7 @@ async def _leaders(port):
 
 def leaders(cluster):
     """The node that leads the input stream, and another that leads the one by which NATS decides to send a PUBACK."""
-    return asyncio.run(persist("finding the leaders", lambda: _leaders(cluster.nats_ports[0])))
+    return asyncio.run(retry_forever("finding the leaders", lambda: _leaders(cluster.nats_ports[0])))
 
 
 class Load:

@@ -13,18 +13,18 @@ from physiostream.adapters.cluster.processor import PartitionProcessor, homes_of
 from physiostream.adapters.config.load import Config
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.live.commands import Erase
-from physiostream.adapters.live.dead_letters import Failures
+from physiostream.adapters.live.dead_letters import DeadLetters
 from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.live.transport import Incoming
 from physiostream.adapters.store.exports import COLUMNS, exported
 from physiostream.adapters.store.outbox import Outbox
-from physiostream.adapters.store.postgres.database import Postgres, create_postgres, visit_postgres
-from physiostream.adapters.store.postgres.leases import Census, Lease, Membership
+from physiostream.adapters.store.postgres.database import Postgres, create_postgres, open_postgres_shared
+from physiostream.adapters.store.postgres.leases import ClusterState, Lease, Membership
 from physiostream.adapters.store.postgres.move import move
 from physiostream.adapters.store.postgres.partitions import divide, partition_of
 from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.store.schema import SNAPSHOT, StoreError
-from physiostream.adapters.store.sqlite import own_store
+from physiostream.adapters.store.sqlite import open_exclusive
 from physiostream.adapters.store.store import Store
 from physiostream.monitor.alerts.transitions import COHORT
 from physiostream.monitor.ingest.formats.mapping import DeviceMapping
@@ -122,7 +122,7 @@ def test_an_evicted_worker_cannot_commit_and_holds_no_row(url, whole, take):
 
 def test_shares_add_up_and_are_even(url, whole):
     members = [Membership(url, f"worker-{index}", 8000) for index in range(5)]
-    assert sorted(member.share(Census.of(whole), 8) for member in members) == [1, 1, 2, 2, 2]
+    assert sorted(member.share(ClusterState.of(whole), 8) for member in members) == [1, 1, 2, 2, 2]
     assert [len(member.leave().workers) for member in members] == [4, 3, 2, 1, 0]
     for member in members:
         member.close()
@@ -150,7 +150,7 @@ def test_a_snapshot_stands_still(whole, take):
 
 
 def test_a_visitor_reconnects_but_never_commits_half_a_transaction(postgres, url, whole):
-    with closing(visit_postgres(url)) as idle:
+    with closing(open_postgres_shared(url)) as idle:
         Store(whole).put_note("kind", "p01", "first", b"")
         postgres.crash()
         postgres.start()
@@ -173,7 +173,7 @@ def test_another_number_of_partitions_is_refused(whole):
 
 def test_errors_name_their_cause_and_no_password(url):
     with pytest.raises(UserError, match="no store"):
-        visit_postgres(url)
+        open_postgres_shared(url)
     with pytest.raises(StoreError, match="password authentication failed") as refused:
         Postgres(url.replace("@", "hunter2@"))
     with pytest.raises(UserError, match="URL") as malformed:
@@ -186,11 +186,11 @@ def everything(database):
 
 
 def test_a_store_moves_whole_and_goes_on(postgres, url, tmp_path):
-    with own_store(tmp_path) as file:
+    with open_exclusive(tmp_path) as file:
         processor = Processor(Config(), store := Store(file), "samples")
         for offset in range(70_000):  # more chunks than one page, and some tails
             store.append_samples([sample(offset, offset / 7, subject=f"p0{offset % 3}")])
-        store.file_changes("p02", LOW, lows(3))
+        store.record_history("p02", LOW, lows(3))
         store.append_readings(paces((0, 1.5), (1, 2.5)), FIRST)
         store.record_alert(alert("old"), notified=True)
         store.save_checkpoint("p01", "walk", 0, 5, b"\0\xff")
@@ -201,10 +201,10 @@ def test_a_store_moves_whole_and_goes_on(postgres, url, tmp_path):
             move(tmp_path, url)
     assert cli("move", tmp_path, url).returncode == 0
     assert "used already" in cli("move", tmp_path, url).stderr
-    with closing(visit_postgres(url)) as moved:
+    with closing(open_postgres_shared(url)) as moved:
         divide(moved, 8)
     move(url, again := postgres.new_database())
-    with closing(visit_postgres(again)) as moved:
+    with closing(open_postgres_shared(again)) as moved:
         divide(moved, 3)
         assert everything(moved) == before
     with closing(Lease.take(again, "worker", 8000, partition_of("p01", 3))) as lease:
@@ -251,10 +251,10 @@ def test_a_missing_extra_is_named(library, extra, arguments, url):
 def test_a_partition_keeps_a_failed_message_for_its_next_owner(whole, take):
     payload = b'{"signal": "glucose", "time": "2026-01-01T09:00:00Z", "value": 100, "unit": "mg/dL"}'
     first = PartitionProcessor(Config(), lease := take(partition_of("p01", 8)))
-    first.transact(lambda now: Failures(first).keep(Incoming("physio/in/p01", payload), now))
+    first.transact(lambda now: DeadLetters(first).keep(Incoming("physio/in/p01", payload), now))
     lease.close()
     second = PartitionProcessor(Config(), wait_until(lambda: take(lease.partition, "second")))
-    [kept] = (failures := Failures(second)).waiting()
+    [kept] = (failures := DeadLetters(second)).waiting()
     second.transact(lambda now: failures.retry(*kept, now))
     assert [one.value for one in Reader(whole).samples("p01", "glucose")] == [100] and not failures.waiting()
 
@@ -276,7 +276,7 @@ def mend_mapping(monkeypatch):
 
 
 def keep_from_ward(processor):
-    processor.transact(lambda now: Failures(processor).keep(FROM_WARD, now))
+    processor.transact(lambda now: DeadLetters(processor).keep(FROM_WARD, now))
 
 
 def test_a_message_that_cannot_be_routed_goes_to_every_partition(mend_mapping):
@@ -303,17 +303,17 @@ def test_an_erasure_drops_every_partitions_messages_of_unknown_subjects(whole, t
 
 
 def test_a_kept_message_of_unknown_subjects_outlasts_moves(postgres, url, tmp_path, mend_mapping):
-    with own_store(tmp_path) as file:
+    with open_exclusive(tmp_path) as file:
         keep_from_ward(Processor(with_gateway(), Store(file)))
     mend_mapping()
     for source, target, partitions in ((tmp_path, url, 8), (url, again := postgres.new_database(), 3)):
         move(source, target)
-        with closing(visit_postgres(target)) as moved:
+        with closing(open_postgres_shared(target)) as moved:
             divide(moved, partitions)
     for partition in range(3):
         with closing(Lease.take(again, "worker", 8000, partition)) as lease:
-            failures = Failures(processor := PartitionProcessor(with_gateway(3), lease))
+            failures = DeadLetters(processor := PartitionProcessor(with_gateway(3), lease))
             [kept] = failures.waiting()
             processor.transact(partial(failures.retry, *kept))
-    with closing(visit_postgres(again)) as moved:
+    with closing(open_postgres_shared(again)) as moved:
         assert (Reader(moved).subjects(), Reader(moved).notes("failed")) == (WARD, [])

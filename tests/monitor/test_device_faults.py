@@ -19,8 +19,8 @@ def reasons(line):
 
 
 def snooze(line, until, rule="glucose_low"):
-    (found,) = [found for found in line.engine.desk.open["p01"].values() if found.alert.rule == rule]
-    line.engine.desk.respond(found, Trigger.SNOOZE, at(until))
+    (found,) = [found for found in line.engine.alerts.open["p01"].values() if found.alert.rule == rule]
+    line.engine.alerts.respond(found, Trigger.SNOOZE, at(until))
     line.store.commit()
 
 

@@ -15,19 +15,23 @@ from physiostream.monitor.ingest.formats import FORMATS
 from physiostream.monitor.readings import Column, ReadingKind
 from physiostream.monitor.samples.sample import SUBJECT_ID, Message
 from physiostream.monitor.samples.signals import SIGNALS, Signal
+from physiostream.monitor.topics import RELATIVE
 
 _DIALECT = "http://json-schema.org/draft-07/schema#"  # the one that AsyncAPI 3 builds on
 _SUBJECT = {"type": "string", "pattern": f"^{SUBJECT_ID.pattern}$"}
 _TIME = {"type": "string", "format": "date-time"}
 _OUTPUTS = {
-    "reading": ("out/{subject}/{name}", "The newest reading of that name. It is retained."),
-    "alert": ("alerts/{subject}/{rule}", "Each live change of an alert, at least once."),
-    "recent": ("recent/{subject}", "The alerts that are firing, and the last changes. It is retained."),
-    "reject": ("rejects/{subject}", "Why some input was refused."),
-    "receipt": ("receipts/{subject}", "What became of the samples that have a seq."),
-    "revised": ("revisions/{subject}", "Late data replaced readings."),
-    "notice": ("notices/{subject}", "Something for whoever runs the engine."),
-    "status": ("status", "Whether the engine takes samples. It is retained."),
+    "reading": (RELATIVE.event("reading", "{subject}", "{name}"), "The newest reading of that name. It is retained."),
+    "alert": (RELATIVE.event("alert", "{subject}", "{rule}"), "Each live change of an alert, at least once."),
+    "recent": (
+        RELATIVE.event("recent", "{subject}"),
+        "The alerts that are firing, and the last changes. It is retained.",
+    ),
+    "reject": (RELATIVE.event("reject", "{subject}"), "Why some input was refused."),
+    "receipt": (RELATIVE.event("receipt", "{subject}"), "What became of the samples that have a seq."),
+    "revised": (RELATIVE.event("revised", "{subject}"), "Late data replaced readings."),
+    "notice": (RELATIVE.event("notice", "{subject}"), "Something for whoever runs the engine."),
+    "status": (RELATIVE.status, "Whether the engine takes samples. It is retained."),
 }
 _PARAMETERS = {"subject": "A subject's id.", "name": "A reading's name.", "rule": "An alert rule's name."}
 
@@ -48,14 +52,16 @@ def documents(config: Config) -> dict[str, Record]:
 
 def _asyncapi(config: Config, schemas: dict[str, Record]) -> Record:
     sample = {"$ref": "#/components/schemas/sample"}
-    inputs = {"sample": ("in/{subject}", "One sample, or an array of them.")}
-    inputs |= {name: (f"in/{{subject}}/{name}", f"Samples in the standard format {name}.") for name in FORMATS}
+    inputs = {"sample": (RELATIVE.samples("{subject}"), "One sample, or an array of them.")}
+    inputs |= {
+        name: (RELATIVE.samples("{subject}", name), f"Samples in the standard format {name}.") for name in FORMATS
+    }
     payloads: Record = {name: {"$ref": f"#/components/schemas/{name}"} for name in schemas}
     payloads["sample"] = {"oneOf": [sample, {"type": "array", "items": sample}]}
     channels, operations = {}, {}
     for name, (topic, summary) in (inputs | _OUTPUTS).items():
         channels[name] = {
-            "address": f"{config.mqtt.prefix}/{topic}",
+            "address": config.mqtt.topics.root + topic,
             "summary": summary,
             "parameters": {key: {"description": text} for key, text in _PARAMETERS.items() if f"{{{key}}}" in topic},
             "messages": {name: {"payload": payloads.get(name, {"type": ["object", "array"]})}},

@@ -21,7 +21,7 @@ def replay(samples: Iterable[Sample], now: int, settings: Settings | None = None
     engine = replay_engine(settings or Settings())
     for batch in batches(samples):
         yield engine.feed(batch, now)
-        if len(engine.marks):
+        if len(engine.rebuilds):
             raise ValueError("replay needs its samples in time order")
     yield engine.overdue(AFTERMATH_MS)
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from support import START, cli, printed
 
-from physiostream.adapters.store.sqlite import own_store
+from physiostream.adapters.store.sqlite import open_exclusive
 from physiostream.adapters.store.store import Store
 from physiostream.monitor.samples.sample import parse_sample
 from physiostream.simulators.leptin import feed
@@ -35,7 +35,7 @@ def test_two_files_are_two_visits_and_the_store_gives_what_its_file_does(tmp_pat
     assert page.count("<img ") == page.count('<img src="data:image/png') == 3 + 4
     assert pd.read_csv(tmp_path / "visits/states.csv")["time"][0] == "2026-01-01T09:00:00Z"
 
-    with own_store(tmp_path / "store") as database:
+    with open_exclusive(tmp_path / "store") as database:
         store = Store(database)
         for records in people(0):
             store.append_samples([parse_sample(record) for record in records])

@@ -4,11 +4,12 @@ import pytest
 from engines import Device, EngineProcess
 from support import START, cli, printed, wait_until
 
-from physiostream.adapters.live.commands import Erase, engine_at
+from physiostream.adapters.live.commands import Erase
 from physiostream.adapters.offline.imports import jobs, loading
+from physiostream.adapters.runtime.engine_access import engine_at
 from physiostream.adapters.store.exports import exported
 from physiostream.adapters.store.reader import Reader
-from physiostream.adapters.store.sqlite import visit_store
+from physiostream.adapters.store.sqlite import open_sqlite_shared
 from physiostream.monitor import Sample
 
 STEP = 300_000
@@ -30,7 +31,7 @@ def load(samples, folder):
 
 
 def contents(folder):
-    database = visit_store(folder)
+    database = open_sqlite_shared(folder)
     found = [list(exported(Reader(database), what, None)) for what in ("samples", "readings", "alerts")]
     database.close()
     return found

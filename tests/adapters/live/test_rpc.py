@@ -4,7 +4,7 @@ import pytest
 
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.live.commands import Answer, Settle, decode_request
-from physiostream.adapters.live.rpc import Caller, answer_calls
+from physiostream.adapters.live.rpc import RpcClient, answer_calls
 from physiostream.adapters.runtime.runner import in_background
 
 
@@ -15,7 +15,7 @@ async def test_a_late_answer_goes_to_nobody_else_and_what_never_left_is_withdraw
 
     heard, (near, far) = [], socket.socketpair()
     with near, far:
-        caller = Caller(far)
+        caller = RpcClient(far)
         for name in ("left", "withdrawn"):
             with pytest.raises(UserError, match="did not answer"):
                 await caller.ask(Settle(name), 0.05)

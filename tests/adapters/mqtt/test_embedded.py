@@ -295,7 +295,7 @@ async def test_a_port_in_use_is_named(settings):
 
 SERVE = """
 import asyncio, sys, types
-from physiostream.adapters.mqtt.embedded import EmbeddedBroker, MqttSettings
+from physiostream.adapters.mqtt.embedded.broker import EmbeddedBroker, MqttSettings
 async def main():
     await EmbeddedBroker(MqttSettings(listen=sys.argv[1]), []).start(types.SimpleNamespace(on_connect=print))
     await asyncio.sleep(60)

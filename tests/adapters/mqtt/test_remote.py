@@ -126,7 +126,7 @@ async def test_a_broker_that_takes_nothing_is_given_up_and_confirms_nothing(brok
 
 async def test_pings_keep_a_paused_connection_and_notice_a_frozen_broker(broker):
     async with engine_on(broker.settings) as engine:
-        engine.transport._link._codec._keepalive = 0.7  # only on this side: Mosquitto counts in whole seconds
+        engine.transport._connection._codec._keepalive = 0.7  # only on this side: Mosquitto counts in whole seconds
         engine.transport.pause()
         await asyncio.sleep(1.8)
         assert (engine.connections, engine.transport.can_publish) == (1, True)

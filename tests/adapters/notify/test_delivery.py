@@ -110,8 +110,8 @@ async def test_an_urgent_alert_passes_a_backlog(tmp_path, receiver):
 
 async def test_a_topic_gets_its_groups_alerts_when_they_fall_due(tmp_path, set_clock):
     def published():
-        letters = processor.outbox.due(MQTT, END, 99)
-        return [json.loads(letter.body) for letter in letters if letter.topic == "pager/ward"]
+        messages = processor.outbox.due(MQTT, END, 99)
+        return [json.loads(message.body) for message in messages if message.topic == "pager/ward"]
 
     set_clock(NIGHT)
     config = f'[subscriptions.ward]\ntopic = "pager/ward"\ngroups = ["ward"]\nvalues = false\n{QUIET}'

@@ -15,8 +15,9 @@ from physiostream.adapters import clock
 from physiostream.adapters.config.load import Config
 from physiostream.adapters.config.subscriptions import Subscription
 from physiostream.adapters.live import service
-from physiostream.adapters.live.commands import Post, Respond, carry_out, engine_at
+from physiostream.adapters.live.commands import Post, Respond, carry_out
 from physiostream.adapters.notify import heartbeat
+from physiostream.adapters.runtime.engine_access import engine_at
 from physiostream.adapters.runtime.runner import live_engine
 from physiostream.adapters.store.schema import StoreError
 from physiostream.monitor.samples.sample import parse_sample

@@ -7,7 +7,7 @@ from support import START
 from timeline import Timeline, glucose
 
 from physiostream.adapters.errors import UserError
-from physiostream.adapters.store.sqlite import own_store, visit_store
+from physiostream.adapters.store.sqlite import open_exclusive, open_sqlite_shared
 from physiostream.adapters.store.store import Store
 from physiostream.monitor.samples.sample import Sample
 
@@ -17,12 +17,12 @@ class TestSqlite(StoreCases, MigrationCases):
 
     @pytest.fixture
     def database(self, tmp_path):
-        with own_store(tmp_path) as database:
+        with open_exclusive(tmp_path) as database:
             yield database
 
 
 def test_the_folder_and_its_files_are_the_owners_alone(tmp_path):
-    with own_store(folder := tmp_path / "new" / "data"):
+    with open_exclusive(folder := tmp_path / "new" / "data"):
         assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in [folder, *folder.iterdir()]} == {0}
 
 
@@ -30,10 +30,10 @@ def test_erased_values_leave_the_files_once_no_reader_holds_them(tmp_path):
     def is_on_disk():
         return any(b"a telling name" in file.read_bytes() for file in tmp_path.iterdir())
 
-    with own_store(tmp_path) as database:
+    with open_exclusive(tmp_path) as database:
         (store := Store(database)).append_samples([Sample("p01", "leptin", 1, 1.0, "a telling name")])
         store.commit()
-        (reader := visit_store(tmp_path)).read("BEGIN")
+        (reader := open_sqlite_shared(tmp_path)).read("BEGIN")
         reader.read("SELECT * FROM tails")
         store.erase("p01")
         store.commit()
@@ -45,7 +45,7 @@ def test_erased_values_leave_the_files_once_no_reader_holds_them(tmp_path):
 
 def test_a_long_history_adds_no_work_to_reading_a_little_of_it(tmp_path):
     def steps_of_sqlite(chunks):
-        with own_store(tmp_path / str(chunks)) as database:
+        with open_exclusive(tmp_path / str(chunks)) as database:
             store, steps = Store(database), []
             for start in range(0, 40 * chunks, 40):
                 store.append_samples([sample(start + offset) for offset in range(40)])
@@ -63,7 +63,7 @@ def test_a_long_history_adds_no_work_to_reading_a_little_of_it(tmp_path):
 
 def test_a_folder_without_a_store_is_not_given_one_by_a_reader(tmp_path):
     with pytest.raises(UserError, match="no store"):
-        visit_store(tmp_path)
+        open_sqlite_shared(tmp_path)
     assert not list(tmp_path.iterdir())
 
 

@@ -12,8 +12,9 @@ from engines import Device
 from prometheus_client.parser import text_string_to_metric_families
 from support import START, wait_until
 
-from physiostream.adapters.live.commands import Enrol, ask
-from physiostream.adapters.store.sqlite import visit_store
+from physiostream.adapters.live.commands import Enrol
+from physiostream.adapters.live.rpc import ask
+from physiostream.adapters.store.sqlite import open_sqlite_shared
 from physiostream.monitor.ingest.roster import Enrolment
 from physiostream.monitor.times import stamp
 
@@ -146,7 +147,7 @@ def test_the_rosters_zone_wins_over_the_profiles(dashboard):
     profiles = [{"time": START, "timezone": "Asia/Tokyo"}, {"time": START + 1, "sex": "male"}]
     dashboard.post("zoned", [{"signal": "profile", **one} for one in profiles])
     assert dashboard.get("subjects/zoned")["timezone"] == "Asia/Tokyo"
-    with closing(visit_store(dashboard.engine.data)) as database:
+    with closing(open_sqlite_shared(dashboard.engine.data)) as database:
         ask(database, [Enrol(name, Enrolment(name, "arm Z", "Europe/Paris")) for name in ("zoned", "awaited")])
     assert dashboard.get("subjects/zoned")["timezone"] == "Europe/Paris"
     found = wait_until(lambda: dashboard.get("subjects", search="arm z", order="subject")["subjects"])

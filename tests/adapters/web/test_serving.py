@@ -10,7 +10,7 @@ from support import free_port
 from physiostream.adapters.config.http import HttpSettings
 from physiostream.adapters.config.load import Config
 from physiostream.adapters.errors import UserError
-from physiostream.adapters.store.sqlite import own_store
+from physiostream.adapters.store.sqlite import open_exclusive
 from physiostream.adapters.web import serving
 
 
@@ -63,7 +63,7 @@ def test_tls_and_a_proxys_name_before_the_engine_is_up(tmp_path):
     authority.configure_trust(trust)
     proxy = "https://study.example.org"
     table = {"listen": f"127.0.0.1:{free_port()}", "token": TOKEN, "url": proxy, "tls": {"cert_file": file}}
-    with own_store(tmp_path), serving(Config(http=table), tmp_path) as url:
+    with open_exclusive(tmp_path), serving(Config(http=table), tmp_path) as url:
         for headers in ({"Origin": proxy}, {"Origin": proxy, "Host": "study.example.org"}):
             response = httpx.get(f"{url}/healthz", headers=headers, verify=trust, timeout=60, trust_env=False)
             assert (response.status_code, response.json()) == (503, {"state": "starting"})

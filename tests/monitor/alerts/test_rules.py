@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from timeline import Timeline, at, glucose
 
-from physiostream.monitor.alerts.evaluator import Condition, Watch
+from physiostream.monitor.alerts.evaluator import RuleEvaluator, RuleState
 from physiostream.monitor.alerts.lifecycle import LIFECYCLE, Phase, Trigger
 from physiostream.monitor.alerts.rules import Rule
 from physiostream.monitor.errors import SettingsError
@@ -60,19 +60,19 @@ def test_a_forecast_crossing_fires_on_the_points_within_reach():
 
 def test_each_change_of_category_is_an_episode():
     kind = ReadingKind("risk", {"category": label("low", "medium", "high")})
-    watch = Watch("mine", Rule(on="risk", field="category", changes=True), kind, fresh_ms=1000)
+    evaluator = RuleEvaluator("mine", Rule(on="risk", field="category", changes=True), kind, fresh_ms=1000)
     rows = np.zeros((5, kind.width))
     rows[:, 0], rows[:, kind.columns["category"][0]] = range(1, 6), [0, 0, 1, 2, 2]
-    changes = map(watch.wording.change, watch.follow(Condition.restored(), rows).tolist())
+    changes = map(evaluator.alert_format.change, evaluator.evaluate(RuleState.restored(), rows).tolist())
     found = [(one.firing, one.time, one.detail) for one in changes]
     assert found == [(True, 3, "medium"), (False, 4, "high"), (True, 4, "high"), (False, 5, "high")]
 
 
 def test_episodes_that_begin_at_one_time_have_ids_of_their_own():
     kind = ReadingKind("risk", {"value": number()})
-    watch = Watch("mine", Rule(on="risk", above=1), kind, fresh_ms=1000)
+    evaluator = RuleEvaluator("mine", Rule(on="risk", above=1), kind, fresh_ms=1000)
     rows = np.array([(5, 0, 2), (5, 0, 0), (5, 0, 2), (6, 0, 0), (7, 0, 2)], float)
-    alerts = watch.wording.alerts("p01", watch.follow(Condition.restored(), rows))
+    alerts = evaluator.alert_format.alerts("p01", evaluator.evaluate(RuleState.restored(), rows))
     first, second, third = dict.fromkeys(alert.episode for alert in alerts)
     assert [alert.episode for alert in alerts] == [first, first, second, second, third]
     assert len({alert.id for alert in alerts}) == 5
@@ -86,7 +86,7 @@ def test_an_alert_repeats_and_escalates_until_it_is_acknowledged():
         line.wait(until=minute)
     told = [(alert.get("cause"), alert["severity"]) for alert in line.told("alert", rule="mine")]
     assert told == [(None, "warning"), *[("repeat", "warning")] * 2, ("escalation", "urgent"), ("repeat", "urgent")]
-    line.engine.desk.respond(line.engine.desk.open["p01"]["mine/glucose"], Trigger.ACKNOWLEDGE, END)
+    line.engine.alerts.respond(line.engine.alerts.open["p01"]["mine/glucose"], Trigger.ACKNOWLEDGE, END)
     line.wait(until=60)
     assert len(line.told("alert", rule="mine")) == 5
     assert len({alert["id"] for alert in line.told("alert", rule="mine")}) == 5

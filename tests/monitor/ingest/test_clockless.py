@@ -9,7 +9,7 @@ from support import START
 from physiostream.adapters.config.load import Config
 from physiostream.adapters.live.transport import Incoming
 from physiostream.adapters.store.exports import exported
-from physiostream.adapters.store.sqlite import own_store
+from physiostream.adapters.store.sqlite import open_exclusive
 from physiostream.adapters.store.store import Store
 from physiostream.monitor import Engine, Notice, Reject, Settings
 from physiostream.monitor.ingest.intake import Intake
@@ -67,7 +67,7 @@ def test_a_backlog_from_the_broker_ends_at_its_true_times(wait, count, batch):
 
 
 def test_moved_samples_give_the_readings_of_a_device_with_a_clock(tmp_path):
-    with own_store(tmp_path / "a") as one, own_store(tmp_path / "b") as other:
+    with open_exclusive(tmp_path / "a") as one, open_exclusive(tmp_path / "b") as other:
         clockless, clocked = Site(Config(), Store(one)), Site(Config(), Store(other))
         for uptime in range(0, 6001, 300):
             clockless.take(6000, record(uptime))

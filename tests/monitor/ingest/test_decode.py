@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from support import START
 
-from physiostream.monitor.ingest.decode import flawless_samples
+from physiostream.monitor.ingest.decode import decode_fast
 from physiostream.monitor.samples.sample import RefusedError, parse_sample
 from physiostream.monitor.samples.signals import SIGNALS
 from physiostream.simulators.cohort import KINDS
@@ -24,7 +24,7 @@ def records():
 
 def test_every_simulated_record_takes_the_quick_way(records):
     assert {"meal", "tap", "profile", "nutrition_survey", "glucose"} <= {record["signal"] for record in records}
-    assert flawless_samples(json.dumps(records), "p01") == [parse_sample(record, "p01") for record in records]
+    assert decode_fast(json.dumps(records), "p01") == [parse_sample(record, "p01") for record in records]
 
 
 def test_it_accepts_nothing_that_the_careful_way_refuses_or_reads_otherwise(records):
@@ -35,7 +35,7 @@ def test_it_accepts_nothing_that_the_careful_way_refuses_or_reads_otherwise(reco
             record[key] = chance.choice(ODD_VALUES)
             if chance.random() < 0.2:
                 del record[key]
-        quick = flawless_samples(json.dumps(dict(chance.sample(list(record.items()), len(record)))), subject)
+        quick = decode_fast(json.dumps(dict(chance.sample(list(record.items()), len(record)))), subject)
         try:
             assert quick in (None, [parse_sample(record, subject)])
             accepted += quick is not None
@@ -47,4 +47,4 @@ def test_it_accepts_nothing_that_the_careful_way_refuses_or_reads_otherwise(reco
 
 @pytest.mark.parametrize("text", [b"", b"null", b"[null]", b"\xff", b'{"a":' + b"[" * 100_000, b'{"signal": "meal"'])
 def test_other_text_is_left_to_the_careful_way(text):
-    assert flawless_samples(text, "p01") is None
+    assert decode_fast(text, "p01") is None

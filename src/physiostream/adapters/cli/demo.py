@@ -33,7 +33,7 @@ _HEAD_START_MS, _HEAD_START_SPEED = 2 * DAY, 8 * SPEED
 async def demonstrate(config: Config, seconds: float | None, style: Format) -> None:
     with TemporaryDirectory(prefix="physiostream-demo-") as folder:
         async with live_engine(config, Path(folder), "samples", warm=False), connected(config.mqtt) as client:
-            events = await subscribe(client, config.mqtt.prefix, ("reading", "alert"))
+            events = await subscribe(client, config.mqtt.topics, ("reading", "alert"))
             log.info("simulating; the first run compiles the estimators, which takes some seconds")
             has_begun = asyncio.Event()
             async with in_background(_show(events, style, has_begun), _feed(config.mqtt)):
@@ -48,12 +48,12 @@ async def _feed(settings: MqttSettings) -> None:
     leptin = list(cohort(4, start, DAYS, SEED, ["leptin"]))
     early = [sent for sent in leptin if sent.at < start + _HEAD_START_MS]
     async with connected(settings) as client:
-        await publish_feed(client, settings.prefix, early[:1], SPEED)
-        await publish_feed(client, settings.prefix, early[1:], _HEAD_START_SPEED)
+        await publish_feed(client, settings.topics, early[:1], SPEED)
+        await publish_feed(client, settings.topics, early[1:], _HEAD_START_SPEED)
         await asyncio.sleep(0.5)
         others = cohort(6, start + _HEAD_START_MS, DAYS - 2, SEED, ["metabolism", "motor", "nutrition"])
         await publish_feed(
-            client, settings.prefix, sorted([*leptin[len(early) :], *others], key=lambda sent: sent.at), SPEED
+            client, settings.topics, sorted([*leptin[len(early) :], *others], key=lambda sent: sent.at), SPEED
         )
 
 

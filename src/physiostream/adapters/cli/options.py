@@ -23,7 +23,7 @@ ConfigOption = Annotated[Path | None, Option("--config", metavar="FILE", help="S
 DataOption = Annotated[
     str | None, Option("--data", metavar="DIR", help="The store's folder. By default, your user data folder.")
 ]
-PlaceOption = Annotated[
+LocationOption = Annotated[
     str | None,
     Option(
         "--data", metavar="DIR|URL", help="A store's folder or postgresql:// URL. By default, your user data folder."

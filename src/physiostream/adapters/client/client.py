@@ -82,7 +82,8 @@ class Client:
     async def readings(self, subject: str | None = None, name: str | None = None) -> AsyncIterator[Reading]:
         """The newest reading of each subject and name, and then each that is published."""
         last: dict[tuple[str, str], Reading] = {}
-        async with aclosing(self._listen({f"out/{_level(subject)}/{_level(name)}": reading_in})) as readings:
+        topic = self._settings.topics.event("reading", _level(subject), _level(name))
+        async with aclosing(self._listen({topic: reading_in})) as readings:
             async for reading in readings:
                 if last.get((reading.subject, reading.name)) != reading:  # each connection repeats the retained ones
                     last[reading.subject, reading.name] = reading
@@ -90,27 +91,27 @@ class Client:
 
     async def alerts(self, subject: str | None = None) -> AsyncIterator[Alert]:
         """Each change of an alert once, those that were missed first. One counts as seen when the next is asked for."""
-        whose = _level(subject)
-        async with aclosing(self._listen({f"recent/{whose}": recent_alerts_in, f"alerts/{whose}/+": alert_in})) as news:
+        whose, topics = _level(subject), self._settings.topics
+        decoders = {topics.event("recent", whose): recent_alerts_in, topics.event("alert", whose, "+"): alert_in}
+        async with aclosing(self._listen(decoders)) as news:
             async for alert in news:
                 if not self._spool.has_seen(whose, alert):
                     yield alert
                     self._spool.mark_seen(whose, alert)
 
-    async def _listen(self, decoders: dict[str, Callable[[bytes], list[T]]]) -> AsyncGenerator[T]:
+    async def _listen(self, decoders: Mapping[str, Callable[[bytes], list[T]]]) -> AsyncGenerator[T]:
         queue: asyncio.Queue[list[T]] = asyncio.Queue()
 
         def put(decode: Callable[[bytes], list[T]], payload: bytes) -> None:
             queue.put_nowait(decode(payload))
 
-        prefix = self._settings.prefix
-        with self._connection.listening({f"{prefix}/{at}": partial(put, decode) for at, decode in decoders.items()}):
+        with self._connection.listening({topic: partial(put, decode) for topic, decode in decoders.items()}):
             while True:
                 for event in await self._unless_ended(queue.get()):
                     yield event
 
     async def _stay_connected(self) -> None:
-        with self._connection.listening({self._settings.status_topic: self._on_status}):
+        with self._connection.listening({self._settings.topics.status: self._on_status}):
             await self._connection.run()
 
     def _on_status(self, payload: bytes) -> None:
@@ -121,7 +122,7 @@ class Client:
 
     def _wake(self, subject: str) -> None:
         if subject not in self._senders:
-            self._senders[subject] = Sender(subject, self._settings.prefix, self._spool, self._connection)
+            self._senders[subject] = Sender(subject, self._settings.topics, self._spool, self._connection)
             self._start(self._senders[subject].run())
         self._senders[subject].wake()
 

@@ -9,6 +9,7 @@ import msgspec
 from physiostream.adapters.client.connection import Connection
 from physiostream.adapters.client.spool import Spool
 from physiostream.monitor.events import Receipt, Reject
+from physiostream.monitor.topics import Topics
 
 log = logging.getLogger(__name__)
 
@@ -18,8 +19,8 @@ FIRST_RESEND_S, LONGEST_RESEND_S = 2.0, 60.0
 class Sender:
     """One message is out at a time, so samples arrive in order and an absent engine's queue does not fill."""
 
-    def __init__(self, subject: str, prefix: str, spool: Spool, connection: Connection) -> None:
-        self._subject, self._prefix, self._spool, self._connection = subject, prefix, spool, connection
+    def __init__(self, subject: str, topics: Topics, spool: Spool, connection: Connection) -> None:
+        self._subject, self._topics, self._spool, self._connection = subject, topics, spool, connection
         self._has_work, self._move_on = asyncio.Event(), asyncio.Event()
         self._last_sent = 0
         self.idle = asyncio.Event()
@@ -32,8 +33,8 @@ class Sender:
         self._move_on.set()
 
     async def run(self) -> None:
-        handlers = {"receipts": self._on_receipt, "rejects": self._on_reject}
-        with self._connection.listening({f"{self._prefix}/{at}/{self._subject}": on for at, on in handlers.items()}):
+        handlers = {"receipt": self._on_receipt, "reject": self._on_reject}
+        with self._connection.listening({self._topics.event(kind, self._subject): on for kind, on in handlers.items()}):
             while True:
                 await self._has_work.wait()
                 await self._drain()
@@ -45,7 +46,7 @@ class Sender:
         while self._spool.oldest(self._subject) is not None:
             payload, self._last_sent = self._spool.message(self._subject)
             self._move_on.clear()
-            self._connection.publish(f"{self._prefix}/in/{self._subject}", payload)
+            self._connection.publish(self._topics.samples(self._subject), payload)
             with suppress(TimeoutError):
                 async with asyncio.timeout(patience):
                     await self._move_on.wait()

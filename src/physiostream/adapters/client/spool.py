@@ -107,9 +107,9 @@ class Spool:
             return self._database.executemany(_REFUSE, [_UNEXPLAINED + boot + at for at in receipt.refused]).rowcount
 
     def refuse(self, reject: Reject) -> int:
-        place = reject.subject, reject.device, reject.boot, reject.seq, reject.seq
+        location = reject.subject, reject.device, reject.boot, reject.seq, reject.seq
         with self._database:
-            return self._database.execute(_REFUSE, (reject.reason, reject.message, *place)).rowcount
+            return self._database.execute(_REFUSE, (reject.reason, reject.message, *location)).rowcount
 
     def take_refusals(self) -> list[Refusal]:
         sql = "DELETE FROM samples WHERE reason IS NOT NULL RETURNING number, subject, body, reason, message"

@@ -17,19 +17,19 @@ from nats.errors import Error as NatsError
 from nats.js.api import AckPolicy, ConsumerConfig
 from nats.js.errors import APIError, NotFoundError
 
-from physiostream.adapters.cluster.retry import RETRY_S, Trouble
+from physiostream.adapters.cluster.retry import RETRY_S, LogOnce
 from physiostream.adapters.cluster.streams import REQUEST_TIMEOUT_S
 
 UNACKNOWLEDGED = 1000
 _HEARTBEAT_S, _MISSED_HEARTBEATS, _ACK_WAIT_S = 1.0, 3, 60
 
 
-class Feed:
+class JetStreamConsumer:
     def __init__(self, client: Client, stream: str, queue: str, only: str | None, may_read: Callable[[], bool]) -> None:
         """`queue` names the consumer, and `only` is its filter."""
         self.is_flowing = False
         self._client, self._stream, self._queue, self._only, self._may_read = client, stream, queue, only, may_read
-        self._trouble = Trouble(f"reading {queue}")
+        self._trouble = LogOnce(f"reading {queue}")
 
     async def run(self, handle: Callable[[Msg], Awaitable[None]]) -> None:
         """Until it is cancelled. If `handle` raises an error of NATS, its message comes again."""

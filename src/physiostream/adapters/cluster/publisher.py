@@ -8,7 +8,7 @@ from itertools import cycle
 
 import aiomqtt
 
-from physiostream.adapters.cluster.retry import RETRY_S, Trouble, end
+from physiostream.adapters.cluster.retry import RETRY_S, LogOnce, cancel_all
 from physiostream.adapters.cluster.streams import mqtt_nodes
 from physiostream.adapters.config.load import Config
 from physiostream.adapters.mqtt.client import connect
@@ -22,7 +22,7 @@ _WAITING = 10_000
 _TIMEOUT_S, _BRIEFLY_S = 5, 2.0
 
 
-class Outlet:
+class MqttPublisher:
     """Letters of the outbox go first, then other events. A retained message is last, and gives way to a newer one."""
 
     def __init__(self, config: Config, client_id: str, will: aiomqtt.Will | None = None) -> None:
@@ -58,7 +58,7 @@ class Outlet:
 
     async def run(self, on_connect: Callable[[], None], may_speak: Callable[[], bool] = lambda: True) -> None:
         """Until it is cancelled. Connecting ends any other connection with this id, such as a former owner's."""
-        trouble = Trouble(f"publishing as {self._client_id}")
+        trouble = LogOnce(f"publishing as {self._client_id}")
         for node in cycle(random.sample(self._nodes, len(self._nodes))):
             try:
                 if may_speak():
@@ -85,7 +85,7 @@ class Outlet:
             self._is_connected = False
             for queue in (self._letters, self._events, self._retained):
                 queue.clear()
-            await end(tasks)
+            await cancel_all(tasks)
 
     async def _send(self, client: aiomqtt.Client, may_speak: Callable[[], bool]) -> None:
         while self._is_connected:

@@ -13,7 +13,7 @@ RETRY_S = 0.25
 Result = TypeVar("Result")
 
 
-class Trouble:
+class LogOnce:
     """Logs a fault once, however often it is met."""
 
     def __init__(self, what: str) -> None:
@@ -28,9 +28,9 @@ class Trouble:
         self._last = ""
 
 
-async def persist(what: str, attempt: Callable[[], Awaitable[Result]]) -> Result:
+async def retry_forever(what: str, attempt: Callable[[], Awaitable[Result]]) -> Result:
     """JetStream answers nothing while it elects a leader."""
-    trouble = Trouble(what)
+    trouble = LogOnce(what)
     while True:
         try:
             return await attempt()
@@ -39,7 +39,7 @@ async def persist(what: str, attempt: Callable[[], Awaitable[Result]]) -> Result
             await asyncio.sleep(RETRY_S)
 
 
-async def end(tasks: Collection[asyncio.Task[None]]) -> None:
+async def cancel_all(tasks: Collection[asyncio.Task[None]]) -> None:
     """Cancel until they are done: both clients can swallow a cancellation that comes together with an answer."""
     while running := [task for task in tasks if task.cancel()]:
         await asyncio.wait(running, timeout=RETRY_S)

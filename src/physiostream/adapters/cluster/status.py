@@ -6,8 +6,8 @@ import aiomqtt
 import msgspec
 
 from physiostream.adapters import clock
-from physiostream.adapters.cluster.publisher import Outlet
-from physiostream.adapters.cluster.retry import end
+from physiostream.adapters.cluster.publisher import MqttPublisher
+from physiostream.adapters.cluster.retry import cancel_all
 from physiostream.adapters.config.load import Config
 from physiostream.adapters.config.mqtt import OFFLINE
 from physiostream.monitor.times import BEGINNING, SECOND, stamp
@@ -19,8 +19,8 @@ class Status:
     """Only a worker that is alone leaves a last will. If all die at once, the `time` of their last word shows it."""
 
     def __init__(self, config: Config, worker: str) -> None:
-        self._config, self._worker, self._topic = config, worker, config.mqtt.status_topic
-        self._outlet: Outlet | None = None
+        self._config, self._worker, self._topic = config, worker, config.mqtt.topics.status
+        self._outlet: MqttPublisher | None = None
         self._task: asyncio.Task[None] | None = None
         self._is_alone = False
         self._said: dict[str, object] = {}
@@ -30,7 +30,10 @@ class Status:
         if self._outlet is None or is_alone != self._is_alone:  # a will is set by connecting
             await self._hang_up()
             will = aiomqtt.Will(self._topic, OFFLINE, qos=1, retain=True) if is_alone else None
-            self._outlet, self._is_alone = Outlet(self._config, f"{self._worker}-{int(is_alone)}", will), is_alone
+            self._outlet, self._is_alone = (
+                MqttPublisher(self._config, f"{self._worker}-{int(is_alone)}", will),
+                is_alone,
+            )
             self._task = asyncio.create_task(self._outlet.run(lambda: self._said.clear()))
         if status != self._said or abs(clock.now() - self._said_at) >= _REPEAT_MS:
             self._said, self._said_at = dict(status), clock.now()
@@ -44,4 +47,4 @@ class Status:
 
     async def _hang_up(self) -> None:
         if self._task:
-            await end([self._task])
+            await cancel_all([self._task])

@@ -7,7 +7,7 @@ from nats.aio.client import Client
 from nats.js.api import RetentionPolicy, StreamConfig
 from nats.js.errors import NotFoundError
 
-from physiostream.adapters.cluster.retry import RETRY_S, Trouble, persist
+from physiostream.adapters.cluster.retry import RETRY_S, LogOnce, retry_forever
 from physiostream.adapters.config.load import Config
 from physiostream.adapters.config.mqtt import MqttSettings
 from physiostream.adapters.errors import UserError
@@ -35,7 +35,7 @@ def mqtt_nodes(config: Config) -> list[MqttSettings]:
 
 async def connect_nats(config: Config, name: str) -> Client:
     """It waits for a first node, and moves to another when its node goes."""
-    account, trouble, client = mqtt_nodes(config)[0].endpoint(), Trouble("NATS"), Client()
+    account, trouble, client = mqtt_nodes(config)[0].endpoint(), LogOnce("NATS"), Client()
 
     async def on_error(error: Exception) -> None:
         trouble.report(error)
@@ -58,7 +58,7 @@ def device_names(config: Config) -> list[str]:
     names = set()
     for device in config.devices:
         levels = device.topic.split("/")
-        inbox = [*config.mqtt.prefix.split("/"), "in"]
+        inbox = config.mqtt.topics.input.split("/")
         if levels[0] in ("+", "#", PART) or all(a in ("+", "#", b) for a, b in zip(levels, inbox, strict=False)):
             raise UserError(
                 f"in a cluster, a device's topic cannot start with a wildcard, {PART}/ or {'/'.join(inbox)}/,"
@@ -72,7 +72,9 @@ async def prepare_streams(client: Client, config: Config) -> None:
     wanted = {INPUT: [f"{PART}.>"], DEVICES: device_names(config)}
     for name, subjects in wanted.items():
         if subjects:
-            await persist(f"stream {name}", partial(_ensure_stream, client, name, subjects, config.cluster.replicas))
+            await retry_forever(
+                f"stream {name}", partial(_ensure_stream, client, name, subjects, config.cluster.replicas)
+            )
     await _check_mappings(client, config)
 
 
@@ -91,7 +93,7 @@ async def _ensure_stream(client: Client, name: str, subjects: list[str], replica
 
 async def _check_mappings(client: Client, config: Config) -> None:
     """With wrong mappings, NATS would confirm samples and drop them. So send empty messages, which mean nothing."""
-    inbox, partitions = nats_name(f"{config.mqtt.prefix}/in"), config.cluster.partitions
+    inbox, partitions = nats_name(config.mqtt.topics.input), config.cluster.partitions
     for number, suffix in zip(range(_PROBES), ("", ".senml") * _PROBES, strict=False):
         name = f"{inbox}._probe{number}{suffix}"
         echo = await client.subscribe(f"{PART}.{partition_of(f'_probe{number}', partitions)}.{name}", max_msgs=1)

@@ -8,10 +8,10 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
-from physiostream.adapters.cluster.consumer import Feed
+from physiostream.adapters.cluster.consumer import JetStreamConsumer
 from physiostream.adapters.cluster.processor import homes_of
-from physiostream.adapters.cluster.publisher import OnSent, Outlet
-from physiostream.adapters.cluster.retry import end
+from physiostream.adapters.cluster.publisher import MqttPublisher, OnSent
+from physiostream.adapters.cluster.retry import cancel_all
 from physiostream.adapters.cluster.streams import DEVICES, INPUT, PART, REQUEST_TIMEOUT_S, mqtt_topic, nats_name
 from physiostream.adapters.config.load import Config
 from physiostream.adapters.live.inbox import Inbox
@@ -23,9 +23,9 @@ from physiostream.adapters.store.postgres.partitions import partition_of
 class JetStreamTransport:
     def __init__(self, config: Config, client: Client, lease: Lease) -> None:
         self._config, self._client, self._lease = config, client, lease
-        self._inbox_name, queue = nats_name(f"{config.mqtt.prefix}/in") + ".", f"partition-{lease.partition}"
-        self._feed = Feed(client, INPUT, queue, f"{PART}.{lease.partition}.>", self._may_read)
-        self._outlet = Outlet(config, f"physiostream-{queue}")
+        self._inbox_name, queue = nats_name(config.mqtt.topics.input) + ".", f"partition-{lease.partition}"
+        self._feed = JetStreamConsumer(client, INPUT, queue, f"{PART}.{lease.partition}.>", self._may_read)
+        self._outlet = MqttPublisher(config, f"physiostream-{queue}")
         self._inbox = Inbox(lambda messages: self._listener.on_messages(messages), self._give_up)
         self._committed: asyncio.Queue[Sequence[Incoming]] = asyncio.Queue()
         self._tasks: list[asyncio.Task[None]] = []
@@ -42,7 +42,7 @@ class JetStreamTransport:
         self._listener = listener
         jobs = [self._read(), self._outlet.run(listener.on_connect, self._lease.is_current), self._ack()]
         if self._config.devices and self._lease.partition == 0:
-            jobs.append(Feed(self._client, DEVICES, "devices", None, self._may_read).run(self._route))
+            jobs.append(JetStreamConsumer(self._client, DEVICES, "devices", None, self._may_read).run(self._route))
         self._tasks = [asyncio.create_task(job) for job in jobs]
 
     def check(self) -> None:
@@ -56,7 +56,7 @@ class JetStreamTransport:
             self._committed.put_nowait(messages)
 
     def publish(self, topic: str, payload: bytes, *, retain: bool = False, on_sent: OnSent = None) -> None:
-        if topic != self._config.mqtt.status_topic:  # no partition speaks for the cluster
+        if topic != self._config.mqtt.topics.status:  # no partition speaks for the cluster
             self._outlet.publish(topic, payload, retain, on_sent)
 
     def pause(self) -> None:
@@ -69,7 +69,7 @@ class JetStreamTransport:
         self.pause()
         if self._lease.is_current():
             await self._outlet.flush()
-        await end(self._tasks)
+        await cancel_all(self._tasks)
 
     def _may_read(self) -> bool:
         """A new consumer would send again what is waiting here, so there is none during a pause."""

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from nats.aio.client import Client
 
 from physiostream.adapters.cluster.processor import PartitionProcessor
-from physiostream.adapters.cluster.retry import Trouble
+from physiostream.adapters.cluster.retry import LogOnce
 from physiostream.adapters.cluster.status import Status
 from physiostream.adapters.cluster.streams import connect_nats, device_names, prepare_streams
 from physiostream.adapters.cluster.transport import JetStreamTransport
@@ -23,9 +23,9 @@ from physiostream.adapters.config.load import Config
 from physiostream.adapters.live.processor import claim_clock
 from physiostream.adapters.live.service import Service
 from physiostream.adapters.notify import Notifier
-from physiostream.adapters.runtime.runner import in_background, settle_memory
-from physiostream.adapters.store.postgres.database import create_postgres, visit_postgres
-from physiostream.adapters.store.postgres.leases import Census, Lease, Membership
+from physiostream.adapters.runtime.runner import freeze_gc, in_background
+from physiostream.adapters.store.postgres.database import create_postgres, open_postgres_shared
+from physiostream.adapters.store.postgres.leases import ClusterState, Lease, Membership
 from physiostream.adapters.store.postgres.partitions import divide
 from physiostream.adapters.store.schema import StoreError
 from physiostream.adapters.store.store import Store
@@ -48,9 +48,9 @@ async def work(config: Config, url: str, clock: Clock) -> None:
         database.commit()
     host = re.sub("[^A-Za-z0-9]", "-", socket.gethostname())[:24]
     name = f"physiostream-{host}-{os.getpid()}-{secrets.token_hex(2)}"
-    with serving_store(config, partial(visit_postgres, url)):
+    with serving_store(config, partial(open_postgres_shared, url)):
         engine.warm_up()  # before it counts as a worker, so that no partition waits for the compiler
-        settle_memory()
+        freeze_gc()
         client = await connect_nats(config, name)
         try:
             await prepare_streams(client, config)
@@ -70,7 +70,7 @@ class Worker:
     def __init__(self, config: Config, url: str, client: Client, name: str) -> None:
         self._config, self._url, self._client, self._name = config, url, client, name
         self._partitions, self._lease_ms = config.cluster.partitions, config.cluster.lease
-        self._status, self._trouble = Status(config, name), Trouble("the store")
+        self._status, self._trouble = Status(config, name), LogOnce("the store")
         self._member: Membership | None = None
         self._owned: list[_Owned] = []
         self._nats_seen_at, self._is_alone = time.monotonic(), False
@@ -103,7 +103,7 @@ class Worker:
         member = self._member = self._member or Membership(self._url, self._name, self._lease_ms)
         for name in member.evict_the_silent():
             log.warning("%s has been silent past its lease, and loses its partitions", name)
-        census = Census.of(member)
+        census = ClusterState.of(member)
         share, free = member.share(census, self._partitions), set(range(self._partitions)) - census.owned
         self._is_alone = len(census.workers) == 1
         self._keep(share)

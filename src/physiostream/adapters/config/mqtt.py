@@ -11,6 +11,7 @@ from pydantic import AfterValidator, ConfigDict, Field, SecretStr, field_validat
 
 from physiostream.adapters.errors import UserError
 from physiostream.monitor.samples.sample import SUBJECT_ID
+from physiostream.monitor.topics import Topics
 from physiostream.monitor.track import Options
 
 PORTS = {"mqtt": 1883, "mqtts": 8883}
@@ -94,8 +95,9 @@ class MqttSettings(Options):
         return self
 
     @property
-    def status_topic(self) -> str:
-        return f"{self.prefix}/status"
+    def topics(self) -> Topics:
+        """The topics under this prefix."""
+        return Topics(self.prefix)
 
     def listen_address(self) -> tuple[str, int]:
         advice = f"the address to listen on is HOST:PORT, such as 127.0.0.1:1883, not {self.listen!r}"

@@ -20,7 +20,7 @@ from physiostream.adapters.files.tables.cells import (
     trimmed,
 )
 from physiostream.adapters.files.tables.dates import looks_like_date
-from physiostream.adapters.files.tables.numbers import AmbiguousError, Numbers, readings
+from physiostream.adapters.files.tables.numbers import AmbiguousError, Numbers, interpretations
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -76,7 +76,7 @@ def _largest(found: list[Sheet], name: str) -> Sheet:
 
 
 def _count_names(row: Row) -> int:
-    return len({cell for cell in row if cell and not readings(cell) and not looks_like_date(cell)})
+    return len({cell for cell in row if cell and not interpretations(cell) and not looks_like_date(cell)})
 
 
 def _body(sheet: Sheet, top: int, header: Row) -> dict[int, Row]:
@@ -111,4 +111,4 @@ def _holds_units(cells: list[str]) -> bool:
 def _is_numeric(cells: list[str]) -> bool:
     filled = [cell for cell in cells if cell.lower() not in MISSING]
     some = filled[:: len(filled) // 200 + 1]
-    return 2 * sum(bool(readings(cell)) for cell in some) >= len(some) and not any(map(_CODE.fullmatch, filled))
+    return 2 * sum(bool(interpretations(cell)) for cell in some) >= len(some) and not any(map(_CODE.fullmatch, filled))

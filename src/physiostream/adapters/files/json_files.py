@@ -16,7 +16,7 @@ from physiostream.adapters.files.tables.cgm_exports import is_nightscout, nights
 from physiostream.adapters.files.tables.numbers import AmbiguousError
 from physiostream.adapters.files.tables.zones import Clock, Written
 from physiostream.monitor.events import Record, Reject
-from physiostream.monitor.ingest.decode import flawless_samples, parse_payload
+from physiostream.monitor.ingest.decode import decode_fast, parse_payload
 from physiostream.monitor.ingest.formats import fhir, omh, senml
 from physiostream.monitor.ingest.formats.items import Owned
 from physiostream.monitor.samples.sample import SUBJECT_ID, RefusedError, Sample, parse_sample
@@ -57,7 +57,7 @@ class _Documents:
         ours = True
         for number, text in self._texts():
             if ours:  # the quick ways, for a record that the engine accepts as it stands
-                if samples := flawless_samples(text, subject):
+                if samples := decode_fast(text, subject):
                     yield from samples
                     continue
                 try:

@@ -25,9 +25,10 @@ _MOST_REJECTS = 100_000  # they wait in memory until the whole file has been rea
 
 
 def check_payload(path: Path, topic: str, config: Config) -> Iterator[Sample | Reject]:
-    inbox = f"{config.mqtt.prefix}/in/"
-    if not topic.startswith(inbox) and not any(device.matches(topic) for device in config.devices):
-        raise UserError(f"the engine does not listen on {topic}; use {inbox}SUBJECT, or a --config that maps it")
+    topics = config.mqtt.topics
+    if not topics.parse_input(topic) and not any(device.matches(topic) for device in config.devices):
+        expected = topics.samples("SUBJECT")
+        raise UserError(f"the engine does not listen on {topic}; use {expected}, or a --config that maps it")
     with opened(path) as source:
         payload = source.path.read_bytes()
     if not payload:

@@ -9,9 +9,9 @@ import msgspec
 from physiostream.adapters import clock
 from physiostream.adapters.config.load import Config
 from physiostream.adapters.errors import UserError
-from physiostream.adapters.live.health import Health
+from physiostream.adapters.store.health import Health
 from physiostream.adapters.store.outbox import MQTT, Outbox
-from physiostream.adapters.store.schema import fact, set_fact
+from physiostream.adapters.store.schema import metadata, set_metadata
 from physiostream.adapters.store.store import Store
 from physiostream.monitor.engine import Clock, Engine
 from physiostream.monitor.events import Alert
@@ -29,11 +29,11 @@ class Processor:
         self.engine = Engine(config, store, claim_clock(store, wanted_clock))
         self.intake = Intake(self.engine, config.mqtt.prefix, config.devices)
         self.health = Health(clock.now())
-        self.store_id = fact(store.database, "id") or secrets.token_hex(5)
+        self.store_id = metadata(store.database, "id") or secrets.token_hex(5)
         self.routes: list[Callable[[Alert, int], None]] = [self._post_alert]
         """Each is given every live alert and the time, inside the transaction, to put letters in the outbox."""
         self._is_stale = False
-        set_fact(store.database, "id", self.store_id)
+        set_metadata(store.database, "id", self.store_id)
         store.commit()
 
     def transact(self, work: Work) -> Outcome:
@@ -59,14 +59,14 @@ class Processor:
         return outcome
 
     def _post_alert(self, alert: Alert, now: int) -> None:
-        topic = f"{self.config.mqtt.prefix}/alerts/{alert.subject}/{alert.rule}"
+        topic = self.config.mqtt.topics.event("alert", alert.subject, alert.rule)
         self.outbox.add(MQTT, alert.subject, topic, msgspec.json.encode(alert))
 
 
 def claim_clock(store: Store, wanted: Clock | None) -> Clock:
     """A store keeps the clock on which it got its first sample, so simulated and real data cannot mix."""
-    own: Clock = "samples" if fact(store.database, "clock") == "samples" else "wall"
+    own: Clock = "samples" if metadata(store.database, "clock") == "samples" else "wall"
     if wanted not in (None, own) and store.subject_count():
         raise UserError(f"this store runs on the {own} clock; use --clock {own}, or another --data folder")
-    set_fact(store.database, "clock", wanted or own)
+    set_metadata(store.database, "clock", wanted or own)
     return wanted or own

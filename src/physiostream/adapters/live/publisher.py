@@ -20,35 +20,34 @@ RECENT_ALERTS = 50
 REJECTS_A_SUBJECT = 100
 """For each commit. One more reject then counts the rest."""
 NO_SUBJECT = "_unknown"
-_LETTERS_AT_ONCE, _READINGS_AT_ONCE, _REFRESHED_AT_ONCE = 200, 1000, 50
-_TOPICS = {Reject: "rejects", Receipt: "receipts", Revised: "revisions", Notice: "notices"}
+_MESSAGES_AT_ONCE, _READINGS_AT_ONCE, _REFRESHED_AT_ONCE = 200, 1000, 50
 _encode = msgspec.json.Encoder().encode
 
 
 class Publisher:
     def __init__(self, processor: Processor, transport: Transport) -> None:
-        self._processor, self._transport, self._prefix = processor, transport, processor.config.mqtt.prefix
+        self._processor, self._transport, self._topics = processor, transport, processor.config.mqtt.topics
         self._readings: dict[tuple[str, str], Readings | None] = {}
         """Retained topics that are behind, by subject and name. None means "as the store has it"."""
         self._recent: set[str] = set()
         self._unrefreshed: Iterator[str] = iter(())
-        self._last_letter, self._has_letters = 0, True
+        self._last_message, self._has_messages = 0, True
         self.delivered: list[int] = []
         """Letters that the broker has confirmed, and that the outbox can lose at the next commit."""
 
     def on_connect(self) -> None:
         """The broker may have lost anything, so send the outbox again, and bit by bit every retained topic."""
-        self._last_letter, self._has_letters = 0, True
-        self._unrefreshed = iter([*self._processor.store.subjects(), *self._processor.engine.desk.open])
+        self._last_message, self._has_messages = 0, True
+        self._unrefreshed = iter([*self._processor.store.subjects(), *self._processor.engine.alerts.open])
 
     def status(self, state: str, **more: str) -> None:
-        self._transport.publish(f"{self._prefix}/status", _encode({"state": state, **more}), retain=True)
+        self._transport.publish(self._topics.status, _encode({"state": state, **more}), retain=True)
 
     def announce(self, outcome: Outcome) -> None:
         rejects: Counter[str | None] = Counter()
         for event in outcome.events:
             if isinstance(event, Alert):
-                self._has_letters = True
+                self._has_messages = True
                 self._recent.add(event.subject)
                 continue
             if isinstance(event, Revised):
@@ -66,13 +65,13 @@ class Publisher:
 
     def touch(self, subject: str) -> None:
         """A request may have changed this subject's alerts, or erased it."""
-        self._has_letters = True
+        self._has_messages = True
         self._recent.add(subject)
         if not self._processor.store.newest(subject):
             self._readings = {key: readings for key, readings in self._readings.items() if key[0] != subject}
 
     def refresh(self) -> None:
-        store, self._has_letters = self._processor.store, True  # quiet hours may have ended
+        store, self._has_messages = self._processor.store, True  # quiet hours may have ended
         if self._transport.can_publish:
             for subject in islice(self._unrefreshed, _REFRESHED_AT_ONCE):
                 self._recent.add(subject)
@@ -82,21 +81,23 @@ class Publisher:
     def flush(self) -> None:
         """Alerts go first."""
         transport = self._transport
-        while self._has_letters and transport.can_publish:
-            letters = self._processor.outbox.due(MQTT, END, _LETTERS_AT_ONCE, self._last_letter)
-            self._has_letters = len(letters) == _LETTERS_AT_ONCE
-            for letter in letters:
-                self._last_letter = letter.number
-                on_sent = partial(self.delivered.append, letter.number)
-                topic = letter.topic if letter.body else f"{self._prefix}/{letter.topic}"
-                transport.publish(topic, letter.body, retain=not letter.body, on_sent=on_sent)
+        while self._has_messages and transport.can_publish:
+            messages = self._processor.outbox.due(MQTT, END, _MESSAGES_AT_ONCE, self._last_message)
+            self._has_messages = len(messages) == _MESSAGES_AT_ONCE
+            for message in messages:
+                self._last_message = message.number
+                on_sent = partial(self.delivered.append, message.number)
+                topic = message.topic if message.body else self._topics.root + message.topic
+                transport.publish(topic, message.body, retain=not message.body, on_sent=on_sent)
         while self._readings and transport.can_publish:
             self._publish_readings(list(islice(self._readings, _READINGS_AT_ONCE)))
         while self._recent and transport.can_publish:
             self._publish_recent(self._recent.pop())
 
     def _send(self, event: Reject | Receipt | Revised | Notice) -> None:
-        self._transport.publish(f"{self._prefix}/{_TOPICS[type(event)]}/{event.subject or NO_SUBJECT}", _encode(event))
+        self._transport.publish(
+            self._topics.event(str(event.__struct_config__.tag), event.subject or NO_SUBJECT), _encode(event)
+        )
 
     def _publish_readings(self, keys: list[tuple[str, str]]) -> None:
         """A kind at a time, since one event alone costs several times as much to make."""
@@ -108,7 +109,7 @@ class Publisher:
             for event in kind.structs([one.subject for one in own], np.concatenate([one.rows[-1:] for one in own])):
                 payloads[event.subject, kind.name] = _encode(event)
         for (subject, name), payload in payloads.items():
-            self._transport.publish(f"{self._prefix}/out/{subject}/{name}", payload, retain=True)
+            self._transport.publish(self._topics.event("reading", subject, name), payload, retain=True)
             del self._readings[subject, name]
 
     def _publish_recent(self, subject: str) -> None:
@@ -116,8 +117,8 @@ class Publisher:
         if changes := self._processor.store.recent_alerts(subject, RECENT_ALERTS):
             firing = [
                 msgspec.to_builtins(found.alert) | {"phase": found.phase}
-                for found in self._processor.engine.desk.open.get(subject, {}).values()
+                for found in self._processor.engine.alerts.open.get(subject, {}).values()
                 if found.is_breaching
             ]
             body = {"type": "recent", "subject": subject, "firing": firing, "changes": changes}
-            self._transport.publish(f"{self._prefix}/recent/{subject}", _encode(body), retain=True)
+            self._transport.publish(self._topics.event("recent", subject), _encode(body), retain=True)

@@ -10,12 +10,14 @@ from functools import partial
 import msgspec
 
 from physiostream.adapters import clock
-from physiostream.adapters.live import health
-from physiostream.adapters.live.commands import REQUESTS_AT_ONCE, Answer, carry_out, decode_request, how_many
-from physiostream.adapters.live.dead_letters import Failures
+from physiostream.adapters.live.commands import Answer, carry_out, decode_request
+from physiostream.adapters.live.dead_letters import DeadLetters
 from physiostream.adapters.live.processor import Processor, Work
 from physiostream.adapters.live.publisher import Publisher
+from physiostream.adapters.live.rpc import REQUESTS_AT_ONCE, how_many
 from physiostream.adapters.live.transport import Incoming, Transport
+from physiostream.adapters.store import requests
+from physiostream.adapters.store.health import HEALTH
 from physiostream.adapters.store.schema import StoreError
 from physiostream.monitor.events import Notice
 from physiostream.monitor.outcome import Outcome
@@ -33,12 +35,12 @@ class Service:
     def __init__(self, processor: Processor, transport: Transport, name: str = "engine") -> None:
         self.processor, self._transport, self._name = processor, transport, name
         self._publisher = Publisher(processor, transport)
-        self._failures = Failures(processor)
-        self._untried = self._failures.waiting()
+        self._dead_letters = DeadLetters(processor)
+        self._untried = self._dead_letters.waiting()
         self.started = asyncio.Event()
         self._held: list[Incoming] = []
         """Messages that could not be committed. Their senders still have them."""
-        self._trouble = ""
+        self._stall_reason = ""
         self._health_at = self._summary_at = self._asked_at = 0
         self._summarised: Counter[str] = Counter()
 
@@ -50,10 +52,10 @@ class Service:
             while True:
                 self.tick()
                 is_asked = clock.now() - self._asked_at < SECOND  # one request is often the first of many
-                await asyncio.sleep(RETRY_S if self._trouble else HURRIED_TICK_S if is_asked else TICK_S)
+                await asyncio.sleep(RETRY_S if self._stall_reason else HURRIED_TICK_S if is_asked else TICK_S)
         finally:
             await self._transport.stop()
-            self._attempt(lambda now: self._keep_house(now, stopping=True))
+            self._commit_ack_publish(lambda now: self._housekeeping(now, stopping=True))
 
     def on_connect(self) -> None:
         self.processor.engine.silence.listen_from(clock.now())
@@ -61,11 +63,11 @@ class Service:
         self._publish_status()
 
     def on_messages(self, messages: list[Incoming]) -> None:
-        if self._trouble:
+        if self._stall_reason:
             self._held += messages
             return
         try:
-            stored = self._attempt(lambda now: self.processor.intake.take(messages, now), messages)
+            stored = self._commit_ack_publish(lambda now: self.processor.intake.take(messages, now), messages)
         except Exception as error:
             self._isolate(messages, error)
             return
@@ -73,13 +75,13 @@ class Service:
             self._held += messages
 
     def tick(self) -> None:
-        if self._trouble:
+        if self._stall_reason:
             self._recover()
             return
         if not self._transport.can_publish:  # what cannot be heard is not silent
             self.processor.engine.silence.listen_from(clock.now())
-        if self._attempt(self._keep_house):
-            self._retry_a_failure()
+        if self._commit_ack_publish(self._housekeeping):
+            self._retry_dead_letter()
             self._answer_requests()
             self._publisher.refresh()
 
@@ -89,26 +91,26 @@ class Service:
         subjects: list[str] = []
 
         def work(now: int) -> Outcome:
-            requests = [decode_request(body) for body in bodies]
-            outcome, answers[:] = carry_out(self.processor, requests, now)
-            subjects.extend(request.subject for request in requests if request.changes_alerts)
+            commands = [decode_request(body) for body in bodies]
+            outcome, answers[:] = carry_out(self.processor, commands, now)
+            subjects.extend(request.subject for request in commands if request.changes_alerts)
             self._record(answers, numbers)
             return outcome
 
         try:
-            if self._trouble or not self._attempt(work):
+            if self._stall_reason or not self._commit_ack_publish(work):
                 return [_STALLED] * len(bodies)
         except Exception as error:
             if len(bodies) > 1:  # so that it fails only one
                 return [self.answer([body], numbers[at : at + 1])[0] for at, body in enumerate(bodies)]
             log.error("a request could not be handled: %s", _where(error))
-            self._attempt(lambda now: self._record([_FAILED], numbers))
+            self._commit_ack_publish(lambda now: self._record([_FAILED], numbers))
             return [_FAILED]
         for subject in subjects:
             self._publisher.touch(subject)
         return answers
 
-    def _attempt(self, work: Work, messages: Sequence[Incoming] = ()) -> bool:
+    def _commit_ack_publish(self, work: Work, messages: Sequence[Incoming] = ()) -> bool:
         """Give whether it was committed."""
         try:
             outcome = self.processor.transact(work)
@@ -133,22 +135,22 @@ class Service:
             self.on_messages(messages[half:])
             return
         log.error("a message could not be handled: %s", _where(error))
-        if not self._attempt(partial(self._failures.keep, messages[0]), messages):
+        if not self._commit_ack_publish(partial(self._dead_letters.keep, messages[0]), messages):
             self._held += messages
 
-    def _retry_a_failure(self) -> None:
+    def _retry_dead_letter(self) -> None:
         """One at a time, so that they hold up no start."""
         try:
-            if self._untried and self._attempt(partial(self._failures.retry, *self._untried[0])):
+            if self._untried and self._commit_ack_publish(partial(self._dead_letters.retry, *self._untried[0])):
                 del self._untried[0]
         except Exception as error:
             log.error("a kept message still cannot be handled: %s", _where(error))
             del self._untried[0]
 
-    def _stall(self, trouble: str) -> None:
-        if trouble != self._trouble:
-            log.error("cannot commit, so nothing is acknowledged until this is mended: %s", trouble)
-            self._trouble = trouble
+    def _stall(self, reason: str) -> None:
+        if reason != self._stall_reason:
+            log.error("cannot commit, so nothing is acknowledged until this is mended: %s", reason)
+            self._stall_reason = reason
             self._transport.pause()
             self._publish_status()
 
@@ -158,25 +160,25 @@ class Service:
             return self.processor.intake.take(self._held, now)
 
         try:
-            if not self._attempt(retry, self._held):
+            if not self._commit_ack_publish(retry, self._held):
                 return
             left = []
         except Exception:  # not the store's fault, so `on_messages` will find the message
             left = self._held
         log.info("commits work again")
-        self._trouble, self._held = "", []
+        self._stall_reason, self._held = "", []
         self._publish_status()
         self._transport.resume()
         if left:
             self.on_messages(left)
 
     def _publish_status(self) -> None:
-        if self._trouble:
-            self._publisher.status("stalled", reason=self._trouble.rpartition(": ")[2])
+        if self._stall_reason:
+            self._publisher.status("stalled", reason=self._stall_reason.rpartition(": ")[2])
         else:
             self._publisher.status("online")
 
-    def _keep_house(self, now: int, *, stopping: bool = False) -> Outcome:
+    def _housekeeping(self, now: int, *, stopping: bool = False) -> Outcome:
         delivered = self._publisher.delivered
         self.processor.outbox.delivered(delivered)
         delivered.clear()
@@ -188,22 +190,21 @@ class Service:
 
     def _write_health(self, now: int) -> None:
         counters, self._health_at = self.processor.health, now
-        counters.connected, counters.rebuilds_waiting = self._transport.can_publish, len(self.processor.engine.marks)
+        counters.connected, counters.rebuilds_waiting = self._transport.can_publish, len(self.processor.engine.rebuilds)
         counters = msgspec.structs.replace(counters, committed=now)
-        self.processor.store.put_note(health.NOTE, "", self._name, msgspec.json.encode(counters))
+        HEALTH.put(self.processor.store, "", self._name, counters)
 
     def _summarise_rejects(self, now: int) -> None:
         """Counts and reasons only: a flood cannot fill the log, and no measured value gets into it."""
         totals = Counter(self.processor.health.rejects)
         if new := totals - self._summarised:
             counts = ", ".join(f"{count} {reason}" for reason, count in new.most_common())
-            log.warning("refused: %s; see %s/rejects/#", counts, self.processor.config.mqtt.prefix)
+            log.warning("refused: %s; see %s", counts, self.processor.config.mqtt.topics.event("reject", "#"))
             self._summarised, self._summary_at = totals, now
 
     def _answer_requests(self) -> None:
-        sql = "SELECT number, body FROM requests WHERE answer IS NULL ORDER BY number LIMIT ?"
         try:
-            rows = self.processor.store.database.read(sql, REQUESTS_AT_ONCE)
+            rows = requests.unanswered(self.processor.store.database, REQUESTS_AT_ONCE)
         except StoreError as error:
             self._stall(str(error))
             return
@@ -213,9 +214,9 @@ class Service:
             self.answer(bodies, numbers)
 
     def _record(self, answers: list[Answer], numbers: Sequence[int]) -> Outcome:
-        if numbers:  # the body goes at once: it may hold samples, and its asker may never come back
-            rows = [(msgspec.msgpack.encode(one), b"", number) for one, number in zip(answers, numbers, strict=True)]
-            self.processor.store.database.write_many("UPDATE requests SET answer = ?, body = ? WHERE number = ?", rows)
+        if numbers:
+            encoded = dict(zip(numbers, map(msgspec.msgpack.encode, answers), strict=True))
+            requests.answer(self.processor.store.database, encoded)
         return Outcome()
 
 

@@ -10,21 +10,22 @@ import aiomqtt
 from physiostream.adapters.config.mqtt import MqttSettings
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.mqtt.client import IN_FLIGHT, connect
+from physiostream.monitor.topics import Topics
 from physiostream.simulators.cohort import Sent
 
-_PATIENCE_S = 300  # a first sample can wait for its kernels to compile
+_TIMEOUT_S = 300  # a first sample can wait for its kernels to compile
 
 
 @asynccontextmanager
 async def connected(settings: MqttSettings) -> AsyncIterator[aiomqtt.Client]:
     try:
-        async with connect(settings, timeout=_PATIENCE_S) as client:
+        async with connect(settings, timeout=_TIMEOUT_S) as client:
             yield client
     except aiomqtt.MqttError as error:
         raise UserError(f"no connection to the broker at {settings.endpoint()}: {error}") from None
 
 
-async def publish_feed(client: aiomqtt.Client, prefix: str, feed: Iterable[Sent], speed: float) -> int:
+async def publish_feed(client: aiomqtt.Client, topics: Topics, feed: Iterable[Sent], speed: float) -> int:
     """Give how many messages the broker acknowledged. At an infinite `speed`, only the broker sets the pace."""
     loop, feed, count = asyncio.get_running_loop(), iter(feed), 0
     origin: tuple[float, int] | None = None
@@ -36,7 +37,7 @@ async def publish_feed(client: aiomqtt.Client, prefix: str, feed: Iterable[Sent]
                 await asyncio.gather(*sending)
                 sending = []
                 await asyncio.sleep(wait)
-            sending.append(asyncio.create_task(client.publish(f"{prefix}/in/{sent.subject}", sent.payload, qos=1)))
+            sending.append(asyncio.create_task(client.publish(topics.samples(sent.subject), sent.payload, qos=1)))
         await asyncio.gather(*sending)
         count += len(window)
     return count

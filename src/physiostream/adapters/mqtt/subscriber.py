@@ -6,16 +6,17 @@ import aiomqtt
 import msgspec
 
 from physiostream.monitor.events import Record
+from physiostream.monitor.topics import Topics
 
-_TOPICS = {"reading": "out", "alert": "alerts", "reject": "rejects", "revised": "revisions", "notice": "notices"}
+_TYPES = ("reading", "alert", "reject", "revised", "notice")
 
 
 async def subscribe(
-    client: aiomqtt.Client, prefix: str, types: Sequence[str] = (), subjects: Sequence[str] = ()
+    client: aiomqtt.Client, topics: Topics, types: Sequence[str] = (), subjects: Sequence[str] = ()
 ) -> AsyncIterator[Record]:
     """Once this returns, nothing is missed. No `types` or `subjects` means all of them."""
-    topics = [f"{prefix}/{_TOPICS[kind]}/{subject}/#" for kind in types or _TOPICS for subject in subjects or ["+"]]
-    await client.subscribe([(topic, 1) for topic in topics])
+    filters = [topics.event(kind, subject, "#") for kind in types or _TYPES for subject in subjects or ["+"]]
+    await client.subscribe([(topic, 1) for topic in filters])
     return _events(client)
 
 

@@ -18,9 +18,9 @@ from msgspec.structs import replace
 
 from physiostream.adapters import clock
 from physiostream.adapters.config.subscriptions import Subscription
-from physiostream.adapters.notify.senders import Sender, as_told, attempt
+from physiostream.adapters.notify.senders import Sender, attempt, redacted
 from physiostream.adapters.notify.status import Status, save, status_of
-from physiostream.adapters.store.outbox import MQTT, Letter
+from physiostream.adapters.store.outbox import MQTT, OutboxMessage
 from physiostream.adapters.store.schema import StoreError
 from physiostream.monitor.events import Alert
 from physiostream.monitor.outcome import Outcome
@@ -63,7 +63,7 @@ def record(processor: "Processor", name: str, error: str | None, now: int) -> St
     return status
 
 
-class Courier:
+class Delivery:
     def __init__(self, processor: "Processor", name: str, subscription: Subscription) -> None:
         self.name, self.subscription = name, subscription
         self._processor, self._outbox = processor, processor.outbox
@@ -73,20 +73,20 @@ class Courier:
         if alert.cause == "repeat" and self._outbox.has(*thread):  # there is nothing to remind of yet
             return
         if alert.severity == "urgent":
-            self._outbox.hasten(*thread)
+            self._outbox.make_due(*thread)
         self._outbox.add(*thread, msgspec.json.encode(alert), URGENT if alert.severity == "urgent" else ROUTINE)
 
     async def run(self) -> None:
         raise NotImplementedError
 
-    def _letters(self, now: int) -> Iterator[Letter]:
+    def _due_messages(self, now: int) -> Iterator[OutboxMessage]:
         """Those that may leave now, the urgent first."""
         yield from self._outbox.each_due(self.name, URGENT)
         if not self.subscription.is_quiet(now):
-            yield from (letter for letter in self._outbox.each_due(self.name, ROUTINE) if letter.due == ROUTINE)
+            yield from (message for message in self._outbox.each_due(self.name, ROUTINE) if message.due == ROUTINE)
 
 
-class TopicCourier(Courier):
+class TopicDelivery(Delivery):
     """Hands letters to the engine's own publisher."""
 
     def post(self, alert: Alert, now: int) -> None:
@@ -96,20 +96,20 @@ class TopicCourier(Courier):
     async def run(self) -> None:
         while True:
             with suppress(StoreError):
-                while any(self._letters(clock.now())):
+                while any(self._due_messages(clock.now())):
                     await commit(self._processor, self._move)
                     await asyncio.sleep(0)
             await asyncio.sleep(POLL_S)
 
     def _move(self, now: int) -> None:
-        letters = list(islice(self._letters(now), _MOVED_AT_ONCE))
-        for letter in letters:
-            body = msgspec.json.encode(as_told(self.subscription, _decode(letter.body)))
-            self._outbox.add(MQTT, letter.subject, str(self.subscription.topic), body)
-        self._outbox.delivered([letter.number for letter in letters])
+        messages = list(islice(self._due_messages(now), _MOVED_AT_ONCE))
+        for message in messages:
+            body = msgspec.json.encode(redacted(self.subscription, _decode(message.body)))
+            self._outbox.add(MQTT, message.subject, str(self.subscription.topic), body)
+        self._outbox.delivered([message.number for message in messages])
 
 
-class EndpointCourier(Courier):
+class EndpointDelivery(Delivery):
     def __init__(self, processor: "Processor", name: str, subscription: Subscription, sender: Sender) -> None:
         super().__init__(processor, name, subscription)
         self._sender, self._has_news = sender, asyncio.Event()
@@ -126,12 +126,12 @@ class EndpointCourier(Courier):
         try:
             while True:
                 self._has_news.clear()
-                letters: list[Letter] = []
+                messages: list[OutboxMessage] = []
                 with suppress(StoreError):
-                    letters = self._next_round()
-                if not letters:
+                    messages = self._next_round()
+                if not messages:
                     await self._await_news(POLL_S)
-                elif not await self._deliver(letters):
+                elif not await self._deliver(messages):
                     await asyncio.sleep(POLL_S)  # however fast the news comes
                     await self._await_news(
                         min(POLL_S * 2 ** min(self._failed_rounds - 1, 20), LONGEST_PAUSE_S) - POLL_S
@@ -139,36 +139,38 @@ class EndpointCourier(Courier):
         finally:
             await self._sender.close()
 
-    def _next_round(self) -> list[Letter]:
-        if len(self._failed) < _PASSED_AT_MOST and (letters := list(islice(self._firsts(), self._sender.at_once))):
-            return letters
+    def _next_round(self) -> list[OutboxMessage]:
+        if len(self._failed) < _PASSED_AT_MOST and (messages := list(islice(self._firsts(), self._sender.at_once))):
+            return messages
         self._failed.clear()
         return list(islice(self._firsts(), self._sender.at_once))
 
-    def _firsts(self) -> Iterator[Letter]:
+    def _firsts(self) -> Iterator[OutboxMessage]:
         """The first letter of each thread whose turn it is."""
         passed = set(self._failed)
-        for letter in self._letters(clock.now()):
-            if (thread := (letter.subject, letter.topic)) not in passed:
+        for message in self._due_messages(clock.now()):
+            if (thread := (message.subject, message.topic)) not in passed:
                 passed.add(thread)
-                yield letter
+                yield message
 
-    async def _deliver(self, letters: list[Letter]) -> bool:
+    async def _deliver(self, messages: list[OutboxMessage]) -> bool:
         """Give whether any got through."""
-        errors = await asyncio.gather(*(attempt(self._sender, self.subscription, _decode(one.body)) for one in letters))
-        await commit(self._processor, partial(self._record, letters, errors))
-        failed = {(letter.subject, letter.topic) for letter, error in zip(letters, errors, strict=True) if error}
+        errors = await asyncio.gather(
+            *(attempt(self._sender, self.subscription, _decode(one.body)) for one in messages)
+        )
+        await commit(self._processor, partial(self._record, messages, errors))
+        failed = {(message.subject, message.topic) for message, error in zip(messages, errors, strict=True) if error}
         self._failed, self._failed_rounds = (
             (self._failed | failed, self._failed_rounds + 1) if all(errors) else (failed, 0)
         )
         return not all(errors)
 
-    def _record(self, letters: list[Letter], errors: list[str | None], now: int) -> None:
-        for letter, error in zip(letters, errors, strict=True):
+    def _record(self, messages: list[OutboxMessage], errors: list[str | None], now: int) -> None:
+        for message, error in zip(messages, errors, strict=True):
             if error:
-                self._outbox.failed(letter.number, error)
+                self._outbox.failed(message.number, error)
             else:
-                self._outbox.delivered([letter.number])
+                self._outbox.delivered([message.number])
         status = record(self._processor, self.name, errors[0] if all(errors) else None, now)
         is_dead = now - (status.failing_since or now) >= DEAD_AFTER_MS
         if is_dead and (dropped := self._outbox.trim(self.name, KEPT_WHEN_DEAD)):

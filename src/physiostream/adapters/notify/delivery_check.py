@@ -11,10 +11,11 @@ from physiostream.adapters import clock
 from physiostream.adapters.config.load import Config
 from physiostream.adapters.config.subscriptions import Subscription
 from physiostream.adapters.errors import UserError
-from physiostream.adapters.live.commands import Respond, ask
+from physiostream.adapters.live.commands import Respond
+from physiostream.adapters.live.rpc import ask
 from physiostream.adapters.notify.notifier import check
 from physiostream.adapters.notify.senders import attempt, sender_for
-from physiostream.adapters.store.location import Place, visit
+from physiostream.adapters.store.location import StoreLocation, open_shared
 from physiostream.adapters.store.outbox import MQTT, Outbox
 from physiostream.monitor.errors import SettingsError
 from physiostream.monitor.events import Alert, Record
@@ -25,23 +26,23 @@ TEST = "_test"
 _ENGINE_TIMEOUT_S = 5
 
 
-async def try_all(config: Config, names: list[str], place: Place) -> list[Record]:
+async def try_all(config: Config, names: list[str], location: StoreLocation) -> list[Record]:
     async def result(name: str) -> Record:
-        error = await _try(config, name, place)
+        error = await _try(config, name, location)
         channel = config.subscriptions[name].channel
         return {"subscription": name, "channel": channel, "result": "failed" if error else "sent", "error": error}
 
     return await asyncio.gather(*map(result, names))
 
 
-async def _try(config: Config, name: str, place: Place) -> str | None:
+async def _try(config: Config, name: str, location: StoreLocation) -> str | None:
     subscription, now = config.subscriptions[name], to_datetime(clock.now())
     text, number = f"This is a test of the subscription {name}", secrets.token_hex(8)
     alert = Alert(number, number, TEST, "test", "firing", "info", now, text, text, now, "test")
     try:
         check(config, name)
         if subscription.topic:
-            return await asyncio.to_thread(_publish, subscription, alert, place)
+            return await asyncio.to_thread(_publish, subscription, alert, location)
         sender = sender_for(name, subscription)
     except (SettingsError, UserError) as error:
         return str(error)
@@ -51,9 +52,9 @@ async def _try(config: Config, name: str, place: Place) -> str | None:
         await sender.close()
 
 
-def _publish(subscription: Subscription, alert: Alert, place: Place) -> str | None:
+def _publish(subscription: Subscription, alert: Alert, location: StoreLocation) -> str | None:
     """Only the engine may write to its topics, so this goes through its outbox."""
-    with closing(visit(place)) as database:
+    with closing(open_shared(location)) as database:
         outbox, topic, body = Outbox(database), str(subscription.topic), msgspec.json.encode(alert)
         outbox.add(MQTT, TEST, topic, body)
         try:
@@ -66,6 +67,6 @@ def _publish(subscription: Subscription, alert: Alert, place: Place) -> str | No
         except UserError:
             return "a topic is tested through the engine, which is not running or does not answer"
         finally:
-            outbox.delivered([letter.number for letter in outbox.each_due(MQTT, END) if letter.body == body])
+            outbox.delivered([message.number for message in outbox.each_due(MQTT, END) if message.body == body])
             database.commit()
     return None

@@ -44,7 +44,7 @@ class AppriseSender:
         self._thread.shutdown(wait=False, cancel_futures=True)
 
     def _send(self, alert: Alert) -> None:
-        title, body = wording(alert, self._zone)
+        title, body = format_message(alert, self._zone)
         kind = NotifyType.SUCCESS if alert.state == "resolved" else _TYPES[alert.severity]
         service = Apprise(self._url)  # a used one sleeps for seconds between messages, even urgent ones
         if not (result := service.notify(body, title, kind, NotifyFormat.TEXT)):
@@ -52,7 +52,7 @@ class AppriseSender:
             raise DeliveryError(f"the service answered {status[1]}" if status else "the service did not take it")
 
 
-def wording(alert: Alert, zone: tzinfo) -> tuple[str, str]:
+def format_message(alert: Alert, zone: tzinfo) -> tuple[str, str]:
     """The title and the body. The body gives the times, since it may be read hours later."""
     who = "Many subjects" if alert.subject == COHORT else alert.subject
     time, since = (f"{moment.astimezone(zone):%Y-%m-%d %H:%M %Z}" for moment in (alert.time, alert.since))

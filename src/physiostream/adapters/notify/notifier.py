@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from physiostream.adapters.config.subscriptions import Subscription
-from physiostream.adapters.notify.delivery import Courier, EndpointCourier, TopicCourier, commit
+from physiostream.adapters.notify.delivery import Delivery, EndpointDelivery, TopicDelivery, commit
 from physiostream.adapters.notify.senders import sender_for
 from physiostream.adapters.notify.status import HEARTBEAT, Status, save, statuses
 from physiostream.adapters.store.outbox import MQTT
@@ -31,14 +31,14 @@ class Notifier:
     def __init__(self, processor: "Processor") -> None:
         """A subscription that could never deliver stops the start."""
         config, self._processor = processor.config, processor
-        self._couriers = [self._courier(name, subscription) for name, subscription in config.subscriptions.items()]
-        self._jobs = [courier.run for courier in self._couriers]
+        self._deliveries = [self._delivery(name, subscription) for name, subscription in config.subscriptions.items()]
+        self._jobs = [delivery.run for delivery in self._deliveries]
         if config.heartbeat:
-            from physiostream.adapters.notify.heartbeat import Pulse
+            from physiostream.adapters.notify.heartbeat import HeartbeatSender
 
-            self._jobs.append(Pulse(processor, config.heartbeat).run)
-        if self._couriers:
-            processor.routes.append(partial(_route, processor, self._couriers))
+            self._jobs.append(HeartbeatSender(processor, config.heartbeat).run)
+        if self._deliveries:
+            processor.routes.append(partial(_route, processor, self._deliveries))
 
     async def run(self) -> None:
         """Until it is cancelled, if there is anything to do."""
@@ -47,14 +47,14 @@ class Notifier:
             for job in self._jobs:
                 group.create_task(job())
 
-    def _courier(self, name: str, subscription: Subscription) -> Courier:
+    def _delivery(self, name: str, subscription: Subscription) -> Delivery:
         check(self._processor.config, name)
         groups = {enrolment.group for enrolment in self._processor.engine.roster.values()}
         for group in set(subscription.groups or ()) - groups:
             log.warning("subscriptions.%s.groups: nobody on the roster is in %r yet", name, group)
         if subscription.topic:
-            return TopicCourier(self._processor, name, subscription)
-        return EndpointCourier(self._processor, name, subscription, sender_for(name, subscription))
+            return TopicDelivery(self._processor, name, subscription)
+        return EndpointDelivery(self._processor, name, subscription, sender_for(name, subscription))
 
     def _tidy(self, now: int) -> None:
         """A missing subscription's letters are kept for a while: the engine may just have been given no config."""
@@ -77,24 +77,26 @@ class Notifier:
 
 def queue_for_subscriptions(processor: "Processor") -> None:
     """For a command that stands in for a stopped engine. The next start delivers, so this needs no secret."""
-    couriers = [Courier(processor, *named) for named in processor.config.subscriptions.items()]
-    processor.routes.append(partial(_route, processor, couriers))
+    deliveries = [Delivery(processor, *named) for named in processor.config.subscriptions.items()]
+    processor.routes.append(partial(_route, processor, deliveries))
 
 
-def _route(processor: "Processor", couriers: Sequence[Courier], alert: Alert, now: int) -> None:
+def _route(processor: "Processor", deliveries: Sequence[Delivery], alert: Alert, now: int) -> None:
     enrolment = processor.engine.roster.get(alert.subject)
-    for courier in couriers:
-        if courier.subscription.wants(alert, enrolment.group if enrolment else None):
-            courier.post(alert, now)
+    for delivery in deliveries:
+        if delivery.subscription.wants(alert, enrolment.group if enrolment else None):
+            delivery.post(alert, now)
 
 
 def check(config: "Config", name: str) -> None:
     """What only the whole config can tell of a subscription."""
-    subscription, prefix = config.subscriptions[name], config.mqtt.prefix
+    subscription, topics = config.subscriptions[name], config.mqtt.topics
     rules = {*SILENCE_RULES, *config.rules, *(rule for plugin in plugins().values() for rule in plugin.RULES)}
     for rule in set(subscription.rules or ()) - rules:
         raise SettingsError(f"subscriptions.{name}.rules: {rule!r} is none of {', '.join(sorted(rules))}")
     if topic := subscription.topic:
-        is_engines = topic.startswith(f"{prefix}/") and not topic.startswith(f"{prefix}/notify/")
+        is_engines = topic.startswith(topics.root) and not topic.startswith(f"{topics.subscriptions}/")
         if is_engines or any(device.matches(topic) for device in config.devices):
-            raise SettingsError(f"subscriptions.{name}.topic: is in use by the engine; try {prefix}/notify/{name}")
+            raise SettingsError(
+                f"subscriptions.{name}.topic: is in use by the engine; try {topics.subscriptions}/{name}"
+            )

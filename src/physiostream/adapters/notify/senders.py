@@ -40,7 +40,7 @@ def sender_for(name: str, subscription: Subscription) -> Sender:
 
 
 async def attempt(sender: Sender, subscription: Subscription, alert: Alert) -> str | None:
-    return await failure_of(sender.send(as_told(subscription, alert)), subscription.timeout)
+    return await failure_of(sender.send(redacted(subscription, alert)), subscription.timeout)
 
 
 async def failure_of(sending: Awaitable[None], timeout_ms: int) -> str | None:
@@ -57,7 +57,7 @@ async def failure_of(sending: Awaitable[None], timeout_ms: int) -> str | None:
     return None
 
 
-def as_told(subscription: Subscription, alert: Alert) -> Alert:
+def redacted(subscription: Subscription, alert: Alert) -> Alert:
     shows_values = subscription.channel != "apprise" if subscription.values is None else subscription.values
     if shows_values or alert.message.endswith(NO_DATA):
         return alert

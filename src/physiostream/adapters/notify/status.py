@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -10,11 +9,11 @@ from physiostream.adapters.store.outbox import MQTT, Outbox
 from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.store.store import Store
 from physiostream.monitor.events import Record
+from physiostream.monitor.state.notes import NoteKind
 from physiostream.monitor.times import stamp
 
 COLUMNS = ("subscription", "waiting", "last_delivery", "failing_since", "dropped", "error")
 HEARTBEAT, BROKER = "_heartbeat", "_broker"
-_NOTE = "delivery"
 
 
 class Status(Struct, frozen=True):
@@ -29,9 +28,12 @@ class Status(Struct, frozen=True):
         return Status(self.delivered_at, self.failing_since or now, error, self.dropped)
 
 
+STATUSES = NoteKind("delivery", Status)
+
+
 def statuses(reader: Reader) -> dict[str, Status]:
     """A cluster's partitions each have their own, as NAME#PARTITION. The one that is doing worst speaks for them."""
-    found = [(key.partition("#")[0], msgspec.json.decode(data, type=Status)) for _, key, data in reader.notes(_NOTE)]
+    found = [(key.partition("#")[0], status) for _, key, status in STATUSES.all(reader)]
     merged: dict[str, Status] = {}
     for name, status in sorted(found, key=lambda pair: (pair[1].error is not None, pair[1].delivered_at or 0)):
         merged[name] = replace(status, dropped=status.dropped + merged.get(name, Status()).dropped)
@@ -39,11 +41,11 @@ def statuses(reader: Reader) -> dict[str, Status]:
 
 
 def status_of(reader: Reader, name: str) -> Status:
-    return msgspec.json.decode(reader.note(_NOTE, "", name) or b"{}", type=Status)
+    return STATUSES.get(reader, "", name) or Status()
 
 
 def save(store: Store, name: str, status: Status | None) -> None:
-    store.put_note(_NOTE, "", name, msgspec.json.encode(status) if status else None)
+    STATUSES.put(store, "", name, status)
 
 
 def deliveries(reader: Reader) -> Iterator[Record]:

@@ -15,7 +15,7 @@ from physiostream.adapters.live.rpc import answer_calls
 from physiostream.adapters.live.service import Service
 from physiostream.adapters.live.transport import Transport
 from physiostream.adapters.notify import Notifier
-from physiostream.adapters.store.sqlite import own_store
+from physiostream.adapters.store.sqlite import open_exclusive
 from physiostream.adapters.store.store import Store
 from physiostream.adapters.web import serving
 from physiostream.monitor.engine import Clock
@@ -28,7 +28,7 @@ async def live_engine(
     config: Config, folder: Path, clock: Clock | None, *, warm: bool = True
 ) -> AsyncIterator[Service]:
     """The engine runs in the background, and its failure ends the block."""
-    with own_store(folder) as database:
+    with open_exclusive(folder) as database:
         log.info("data: %s", folder.resolve())
         processor = Processor(config, Store(database), clock)
         service, notifier = Service(processor, _transport(processor)), Notifier(processor)
@@ -37,7 +37,7 @@ async def live_engine(
             if warm:
                 processor.engine.warm_up()
                 processor.store.warm_up()
-            settle_memory()
+            freeze_gc()
             async with in_background(service.run(), notifier.run()):
                 await service.started.wait()
                 async with in_background(answer_calls(near, service.answer)):
@@ -56,7 +56,7 @@ async def in_background(*jobs: Coroutine[Any, Any, None]) -> AsyncIterator[None]
         raise errors.exceptions[0] from None
 
 
-def settle_memory() -> None:
+def freeze_gc() -> None:
     """Keep the collector from walking the loaded libraries."""
     gc.freeze()
 

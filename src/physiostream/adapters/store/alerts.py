@@ -11,7 +11,7 @@ import msgspec
 from physiostream.adapters.store.packing import pack_rows, unpack_rows
 from physiostream.adapters.store.schema import Database, Row
 from physiostream.estimators.kernel import Floats
-from physiostream.monitor.alerts.transitions import CHANGE, Wording
+from physiostream.monitor.alerts.transitions import TRANSITION, AlertFormat
 from physiostream.monitor.events import Alert
 from physiostream.monitor.readings import SAMPLE_TIME
 from physiostream.monitor.times import from_datetime
@@ -22,10 +22,10 @@ _PUT = (
     "INSERT INTO alerts (id, subject, rule, time, notified, body, wording) VALUES (?, ?, ?, ?, ?, ?, ?)"
     " ON CONFLICT (id) DO NOTHING"
 )
-_PUT_WORDING = "INSERT INTO wordings (subject, text, id) VALUES (?, ?, ?) ON CONFLICT (subject, id) DO NOTHING"
+_PUT_FORMAT = "INSERT INTO wordings (subject, text, id) VALUES (?, ?, ?) ON CONFLICT (subject, id) DO NOTHING"
 
 decode_alert = msgspec.json.Decoder(Alert).decode
-_decode_wording = msgspec.json.Decoder(Wording).decode
+_decode_format = msgspec.json.Decoder(AlertFormat).decode
 
 
 class StoredAlert(NamedTuple):
@@ -58,11 +58,11 @@ def last_number(database: Database) -> int:
 
 
 def _changes(
-    database: Database, number: int, subject: str, notified: int, body: bytes, wording: bytes | None
+    database: Database, number: int, subject: str, notified: int, body: bytes, alert_format: bytes | None
 ) -> list[StoredAlert]:
-    if wording is None:
+    if alert_format is None:
         return [StoredAlert(number * _CHANGES_A_ROW, decode_alert(body), bool(notified))]
-    alerts = _decode_wording(wording).alerts(subject, unpack_rows(body, CHANGE))
+    alerts = _decode_format(alert_format).alerts(subject, unpack_rows(body, TRANSITION))
     sql = f"SELECT id FROM alerts WHERE id IN ({', '.join('?' * len(alerts))})"
     live = {name for (name,) in database.read(sql, *(alert.id for alert in alerts))}  # which stand in their place
     numbered = enumerate(alerts, number * _CHANGES_A_ROW)
@@ -73,7 +73,7 @@ class AlertWriter:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._waiting: list[Row] = []
-        self._wordings: set[tuple[str, bytes, int]] = set()
+        self._formats: set[tuple[str, bytes, int]] = set()
 
     def record(self, alert: Alert, *, notified: bool) -> None:
         if notified:  # not an update, so that it gets a new number
@@ -82,14 +82,14 @@ class AlertWriter:
         time, body = from_datetime(alert.time), msgspec.json.encode(alert)
         self._waiting.append((alert.id, alert.subject, alert.rule, time, int(notified), body, None))
 
-    def file(self, subject: str, wording: Wording, changes: Floats) -> None:
-        text, wording_id = _stored(wording)
-        self._wordings.add((subject, text, wording_id))
+    def file(self, subject: str, alert_format: AlertFormat, changes: Floats) -> None:
+        text, format_id = _stored(alert_format)
+        self._formats.add((subject, text, format_id))
         for start in range(0, len(changes), _CHANGES_A_ROW):
             time, body = _packed(changes[start : start + _CHANGES_A_ROW])
             # Short, and with the time first, since a row may hold one change and the index must stay compact.
             name = b64encode(time.to_bytes(6) + _digest(subject.encode() + text + body)).decode()
-            self._waiting.append((name, subject, wording.rule, time, 0, body, wording_id))
+            self._waiting.append((name, subject, alert_format.rule, time, 0, body, format_id))
 
     def drop_unnotified(self, subject: str, rule: str, since: int) -> None:
         """A block that begins earlier is cut short in place, so that the changes left keep their numbers."""
@@ -98,30 +98,30 @@ class AlertWriter:
         for number, body in self._database.read(
             f"SELECT number, body {which} AND wording IS NOT NULL", subject, rule, since
         ):
-            changes = unpack_rows(body, CHANGE)
+            changes = unpack_rows(body, TRANSITION)
             if len(kept := changes[changes[:, SAMPLE_TIME] < since]):
                 self._database.write("UPDATE alerts SET time = ?, body = ? WHERE number = ?", *_packed(kept), number)
         self._database.write(f"DELETE {which}", subject, rule, since)
 
     def flush(self) -> None:
         if self._waiting:
-            self._database.write_many(_PUT_WORDING, list(self._wordings))
+            self._database.write_many(_PUT_FORMAT, list(self._formats))
             self._database.write_many(_PUT, self._waiting)
             self.forget()
 
     def forget(self) -> None:
         self._waiting.clear()
-        self._wordings.clear()
+        self._formats.clear()
 
 
 def _packed(changes: Floats) -> tuple[int, bytes]:
-    return int(changes.item(-1, SAMPLE_TIME)), pack_rows(changes, CHANGE)
+    return int(changes.item(-1, SAMPLE_TIME)), pack_rows(changes, TRANSITION)
 
 
 @lru_cache(maxsize=1024)
-def _stored(wording: Wording) -> tuple[bytes, int]:
+def _stored(alert_format: AlertFormat) -> tuple[bytes, int]:
     """Its text and its id."""
-    text = msgspec.json.encode(wording)
+    text = msgspec.json.encode(alert_format)
     return text, int.from_bytes(_digest(text), signed=True)
 
 

@@ -37,7 +37,7 @@ class _Series:
     last: int = BEGINNING
     serial: int = 0
     """Of its last chunk. Serials order the chunks that end at one time."""
-    tail_maker: int = 0
+    tail_schema_id: int = 0
     tail_rows: int = 0
     """After a restart it counts blocks, which only lets that one tail grow longer."""
 
@@ -51,22 +51,24 @@ class Appender:
         self._blocks: list[Row] = []
         self._full: dict[int, _Series] = {}
 
-    def append(self, key: Key, first: int, last: int, count: int, data: bytes, maker: int = 0) -> None:
+    def append(self, key: Key, first: int, last: int, count: int, data: bytes, schema_id: int = 0) -> None:
         """Add a block of `count` rows, whose times run from `first` to `last`. Samples have no maker."""
         series = self._series.get(key) or self._find(key)
         if last < series.last:
-            self._add_chunk(series.id, last, self._next_serial(series, last), maker, 1, data)
+            self._add_chunk(series.id, last, self._next_serial(series, last), schema_id, 1, data)
             return
         joins_tail = count < ROWS_A_TAIL and first >= series.last
-        if series.tail_rows and not (joins_tail and maker == series.tail_maker):  # a tail is always the last chunk
+        if series.tail_rows and not (
+            joins_tail and schema_id == series.tail_schema_id
+        ):  # a tail is always the last chunk
             self._full[series.id] = series
             self.flush()
         series.last, series.serial = last, series.serial + 1 if last == series.last else 0
         if not joins_tail:
-            self._add_chunk(series.id, last, series.serial, maker, 1, data)
+            self._add_chunk(series.id, last, series.serial, schema_id, 1, data)
             return
-        self._blocks.append((series.id, last, series.serial, maker, data))
-        series.tail_maker = maker
+        self._blocks.append((series.id, last, series.serial, schema_id, data))
+        series.tail_schema_id = schema_id
         series.tail_rows += count
         if series.tail_rows >= ROWS_A_TAIL:
             self._full[series.id] = series
@@ -107,9 +109,9 @@ class Appender:
         for series in some:
             series.tail_rows = 0
 
-    def _add_chunk(self, series: int, time: int, serial: int, maker: int, blocks: int, data: bytes) -> None:
+    def _add_chunk(self, series: int, time: int, serial: int, schema_id: int, blocks: int, data: bytes) -> None:
         smaller = min(data, self._compress(data), key=len)
-        self._chunks.append((series, time, serial, maker, blocks, smaller, int(smaller is not data)))
+        self._chunks.append((series, time, serial, schema_id, blocks, smaller, int(smaller is not data)))
 
     def _find(self, key: Key) -> _Series:
         if len(self._series) >= _CACHED_SERIES:

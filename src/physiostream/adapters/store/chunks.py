@@ -43,7 +43,7 @@ _encode = msgspec.msgpack.Encoder().encode
 class Chunk(NamedTuple):
     time: int
     serial: int
-    maker: int | None
+    schema_id: int | None
     blocks: int
     data: bytes
 
@@ -103,5 +103,5 @@ def _decoder(signal: str) -> msgspec.msgpack.Decoder[Any]:
 
 
 def _chunk(row: Row) -> Chunk:
-    time, serial, maker, blocks, data, compressed, _ = row
-    return Chunk(time, serial, maker, blocks, zstandard.decompress(data) if compressed else data)
+    time, serial, schema_id, blocks, data, compressed, _ = row
+    return Chunk(time, serial, schema_id, blocks, zstandard.decompress(data) if compressed else data)

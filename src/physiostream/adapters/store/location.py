@@ -5,11 +5,11 @@ from pathlib import Path
 
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.store.schema import URL_SCHEMES, Database
-from physiostream.adapters.store.sqlite import data_folder, visit_store
+from physiostream.adapters.store.sqlite import data_folder, open_sqlite_shared
 
 
 @dataclass(frozen=True)
-class Cluster:
+class ClusterUrl:
     url: str = field(repr=False)
     """It may hold a password."""
 
@@ -17,27 +17,27 @@ class Cluster:
         return "the cluster's store"
 
 
-Place = Path | Cluster
+StoreLocation = Path | ClusterUrl
 
 
-def place_of(given: str | None) -> Place:
-    return Cluster(given) if given and given.startswith(URL_SCHEMES) else data_folder(given)
+def location_of(given: str | None) -> StoreLocation:
+    return ClusterUrl(given) if given and given.startswith(URL_SCHEMES) else data_folder(given)
 
 
-def visit(place: Place) -> Database:
+def open_shared(location: StoreLocation) -> Database:
     """Open a store beside its engine or its workers, if it has any."""
-    if isinstance(place, Path):
-        return visit_store(place)
-    from physiostream.adapters.store.postgres.database import visit_postgres
+    if isinstance(location, Path):
+        return open_sqlite_shared(location)
+    from physiostream.adapters.store.postgres.database import open_postgres_shared
 
-    return visit_postgres(place.url)
+    return open_postgres_shared(location.url)
 
 
-def visit_workers(cluster: Cluster) -> Database:
+def open_with_workers(cluster: ClusterUrl) -> Database:
     """For a change, which only the worker that has the subject may make."""
-    from physiostream.adapters.store.postgres.leases import Census
+    from physiostream.adapters.store.postgres.leases import ClusterState
 
-    if not Census.of(database := visit(cluster)).workers:
+    if not ClusterState.of(database := open_shared(cluster)).workers:
         database.close()
         raise UserError("no worker is running, and only a worker can change a cluster's store")
     return database

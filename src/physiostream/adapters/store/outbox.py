@@ -7,10 +7,10 @@ from physiostream.adapters.store.schema import Database
 
 MQTT = ""
 """The channel of the engine's own broker. Every other channel is a subscription, by its name."""
-_LETTERS_A_PAGE = 64
+_MESSAGES_A_PAGE = 64
 
 
-class Letter(NamedTuple):
+class OutboxMessage(NamedTuple):
     number: int
     subject: str
     topic: str
@@ -27,14 +27,14 @@ class Outbox:
         sql = "INSERT INTO outbox (channel, subject, topic, body, due) VALUES (?, ?, ?, ?, ?)"
         self._database.write(sql, channel, subject, topic, body, due)
 
-    def due(self, channel: str, now: int, count: int, after: int = 0) -> list[Letter]:
+    def due(self, channel: str, now: int, count: int, after: int = 0) -> list[OutboxMessage]:
         """The oldest letters whose time has come."""
         rows = self._database.read(
             "SELECT number, subject, topic, body, due, attempts FROM outbox"
             " WHERE channel = ? AND number > ? AND due <= ? ORDER BY number LIMIT ?",
             *(channel, after, now, count),
         )
-        return [Letter(*row) for row in rows]
+        return [OutboxMessage(*row) for row in rows]
 
     def delivered(self, numbers: Sequence[int]) -> None:
         self._database.write_many("DELETE FROM outbox WHERE number = ?", [(number,) for number in numbers])
@@ -42,17 +42,17 @@ class Outbox:
     def depths(self) -> dict[str, int]:
         return dict(self._database.read("SELECT channel, count(*) FROM outbox GROUP BY channel"))
 
-    def each_due(self, channel: str, now: int) -> Iterator[Letter]:
+    def each_due(self, channel: str, now: int) -> Iterator[OutboxMessage]:
         after = 0
-        while letters := self.due(channel, now, _LETTERS_A_PAGE, after):
-            yield from letters
-            after = letters[-1].number
+        while messages := self.due(channel, now, _MESSAGES_A_PAGE, after):
+            yield from messages
+            after = messages[-1].number
 
     def has(self, channel: str, subject: str, topic: str) -> bool:
         sql = "SELECT 1 FROM outbox WHERE channel = ? AND subject = ? AND topic = ? LIMIT 1"
         return bool(self._database.read(sql, channel, subject, topic))
 
-    def hasten(self, channel: str, subject: str, topic: str) -> None:
+    def make_due(self, channel: str, subject: str, topic: str) -> None:
         """Make these letters due at once."""
         sql = "UPDATE outbox SET due = 0 WHERE channel = ? AND subject = ? AND topic = ?"
         self._database.write(sql, channel, subject, topic)

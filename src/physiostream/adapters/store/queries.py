@@ -8,12 +8,12 @@ import msgspec
 
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.store.exports import exported
-from physiostream.adapters.store.location import Place, visit
+from physiostream.adapters.store.location import StoreLocation, open_shared
 from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.store.schema import SNAPSHOT
-from physiostream.monitor.alerts.manager import OpenAlert
+from physiostream.monitor.alerts.manager import OPEN_ALERTS, OpenAlert
 from physiostream.monitor.events import SEVERITIES, Record
-from physiostream.monitor.ingest.roster import Enrolment
+from physiostream.monitor.ingest.roster import ERASURES, ROSTER, Enrolment
 from physiostream.monitor.times import END, from_datetime, stamp
 
 OPEN_COLUMNS = ("subject", "rule", "phase", "severity", "since", "snoozed_until", "episode", "message")
@@ -23,18 +23,16 @@ PERSON_COLUMNS = ("type", "subject", "time", "value", "unit")
 
 
 @contextmanager
-def reading(place: Place) -> Iterator[Reader]:
+def snapshot(location: StoreLocation) -> Iterator[Reader]:
     """One moment of the store, however long the block takes."""
-    with closing(visit(place)) as database:
+    with closing(open_shared(location)) as database:
         database.read(SNAPSHOT)
         yield Reader(database)
 
 
 def open_alerts(reader: Reader, subject: str | None = None) -> list[Record]:
     """The most severe first, and then the oldest."""
-    found = [
-        msgspec.json.decode(data, type=OpenAlert) for who, _, data in reader.notes("alert") if subject in (None, who)
-    ]
+    found = [one for who, _, one in OPEN_ALERTS.all(reader) if subject in (None, who)]
     found.sort(key=lambda one: (not one.is_breaching, -SEVERITIES.index(one.alert.severity), one.alert.since))
     return [
         {name: record.get(name) for name in OPEN_COLUMNS} | {"phase": one.phase, "snoozed_until": _snooze_end(one)}
@@ -49,7 +47,7 @@ def alert_history(reader: Reader, subject: str | None, since: int) -> Iterator[R
 
 
 def roster(reader: Reader) -> dict[str, Enrolment]:
-    return {subject: msgspec.json.decode(data, type=Enrolment) for subject, _, data in sorted(reader.notes("roster"))}
+    return dict(sorted((subject, enrolment) for subject, _, enrolment in ROSTER.all(reader)))
 
 
 def roster_row(enrolment: Enrolment) -> Record:
@@ -58,10 +56,10 @@ def roster_row(enrolment: Enrolment) -> Record:
 
 
 def erased(reader: Reader) -> set[str]:
-    return {subject for subject, _, _ in reader.notes("erased")}
+    return {subject for subject, _, _ in ERASURES.all(reader)}
 
 
-def strangers(reader: Reader) -> list[str]:
+def unenrolled(reader: Reader) -> list[str]:
     """Those with samples who are missing from the roster, if there is one."""
     enrolled = roster(reader)
     return [subject for subject in reader.subjects() if enrolled and subject not in enrolled]

@@ -21,7 +21,7 @@ _WITH_SAMPLES = f"FROM series WHERE kind = 'samples' AND {LAST_TIME} IS NOT NULL
 
 
 @dataclass(frozen=True)
-class Maker:
+class ReadingSchema:
     """What made a chunk of readings, and the layout of its rows as it was then."""
 
     provenance: Provenance
@@ -34,7 +34,7 @@ class Maker:
 class Reader:
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._makers: dict[int | None, Maker] = {}
+        self._schemas: dict[int | None, ReadingSchema] = {}
 
     def subjects(self) -> list[str]:
         """Those with samples."""
@@ -55,6 +55,16 @@ class Reader:
         sql = f"SELECT name, {LAST_TIME} FROM series WHERE subject = ? AND kind = 'samples'"
         return {signal: time for signal, time in self.database.read(sql, subject) if time is not None}
 
+    def newest_of_all(self) -> dict[str, dict[str, int]]:
+        """Return the time of the newest sample of each signal, for every subject that has samples."""
+        self._flush()
+        newest: dict[str, dict[str, int]] = {}
+        sql = f"SELECT subject, name, {LAST_TIME} FROM series WHERE kind = 'samples'"
+        for subject, signal, time in self.database.read(sql):
+            if time is not None:
+                newest.setdefault(subject, {})[signal] = time
+        return newest
+
     def samples(self, subject: str, signal: str, start: int = BEGINNING, end: int = END) -> Iterator[Sample]:
         """In order. A retracted sample stays, as its retraction."""
         for chunk in self._chunks(subject, "samples", signal, start, end):
@@ -68,7 +78,7 @@ class Reader:
         joined: list[Chunk] = []
         size = 0
         for chunk in self._chunks(subject, "readings", name, start, end):
-            if joined and (chunk.maker != joined[0].maker or size > 2**18):
+            if joined and (chunk.schema_id != joined[0].schema_id or size > 2**18):
                 yield self._block(subject, joined, start, end)
                 joined, size = [], 0
             joined.append(chunk)
@@ -95,15 +105,17 @@ class Reader:
         series = self._series_id(subject, "readings", name)
         if series is None or (chunk := last_chunk(self.database, series)) is None:
             return None
-        maker = self.maker(chunk.maker)
-        return Readings(subject, maker.kind, maker.rows(chunk)[-1:])
+        schema = self.schema(chunk.schema_id)
+        return Readings(subject, schema.kind, schema.rows(chunk)[-1:])
 
-    def maker(self, number: int | None) -> Maker:
-        if number not in self._makers:
+    def schema(self, number: int | None) -> ReadingSchema:
+        if number not in self._schemas:
             sql = "SELECT track, version, settings, fingerprint, layout FROM makers WHERE id = ?"
             *provenance, layout = self.database.read(sql, number)[0]
-            self._makers[number] = Maker(Provenance(*provenance), ReadingKind.from_description(json.loads(layout)))
-        return self._makers[number]
+            self._schemas[number] = ReadingSchema(
+                Provenance(*provenance), ReadingKind.from_description(json.loads(layout))
+            )
+        return self._schemas[number]
 
     def provenances(self) -> list[Provenance]:
         rows = self.database.read("SELECT DISTINCT track, version, settings, fingerprint FROM makers")
@@ -151,7 +163,7 @@ class Reader:
         return iter(()) if series is None else scan(self.database, series, start, end)
 
     def _block(self, subject: str, chunks: list[Chunk], start: int, end: int) -> tuple[Readings, Provenance]:
-        maker = self.maker(chunks[0].maker)
-        rows = maker.rows(chunks[0]._replace(data=b"".join(chunk.data for chunk in chunks)))
+        schema = self.schema(chunks[0].schema_id)
+        rows = schema.rows(chunks[0]._replace(data=b"".join(chunk.data for chunk in chunks)))
         times = rows[:, SAMPLE_TIME]
-        return Readings(subject, maker.kind, rows[(times >= start) & (times <= end)]), maker.provenance
+        return Readings(subject, schema.kind, rows[(times >= start) & (times <= end)]), schema.provenance

@@ -85,12 +85,12 @@ PER_SUBJECT = ("series", "checkpoints", "alerts", "wordings", "notes", "outbox")
 """The tables with rows about one person, besides `chunks` and `tails`."""
 
 
-def fact(database: Database, key: str) -> str | None:
+def metadata(database: Database, key: str) -> str | None:
     """What the store knows of itself: its `schema` version, its `id` and its `clock`."""
     return next((value for (value,) in database.read("SELECT value FROM facts WHERE key = ?", key)), None)
 
 
-def set_fact(database: Database, key: str, value: str) -> None:
+def set_metadata(database: Database, key: str, value: str) -> None:
     database.write("INSERT INTO facts VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET value = excluded.value", key, value)
 
 
@@ -99,12 +99,12 @@ def migrate(database: Database) -> None:
     database.write("CREATE TABLE IF NOT EXISTS facts (key TEXT PRIMARY KEY, value TEXT NOT NULL)")
     for statement in _steps_after(version(database)):
         database.write(statement.format(**database.dialect))
-    set_fact(database, "schema", str(len(MIGRATIONS)))
+    set_metadata(database, "schema", str(len(MIGRATIONS)))
     database.commit()
 
 
 def version(database: Database) -> int:
-    found = int(fact(database, "schema") or 0)
+    found = int(metadata(database, "schema") or 0)
     if found > len(MIGRATIONS):
         raise UserError(f"the store has schema {found}, from a newer physiostream; this one knows {len(MIGRATIONS)}")
     return found

@@ -91,7 +91,7 @@ def data_folder(given: Path | str | None) -> Path:
 
 
 @contextmanager
-def own_store(folder: Path) -> Iterator[Sqlite]:
+def open_exclusive(folder: Path) -> Iterator[Sqlite]:
     """Open the store for its one engine, and make it if it is new."""
     file = _private_file(folder)
     lock = filelock.FileLock(folder / "engine.lock", mode=0o600)
@@ -107,13 +107,13 @@ def own_store(folder: Path) -> Iterator[Sqlite]:
         lock.release()
 
 
-def visit_store(folder: Path) -> Sqlite:
+def open_sqlite_shared(folder: Path) -> Sqlite:
     """Open a store beside its engine, if it has one."""
     if not (folder / FILE_NAME).is_file():
         raise UserError(f"there is no store in {folder}")
     database = Sqlite(folder / FILE_NAME)
     if not database.read("SELECT 1 FROM sqlite_master WHERE name = 'facts'") or version(database) < len(MIGRATIONS):
-        with own_store(folder):
+        with open_exclusive(folder):
             pass  # which brings it up to date
     return database
 
@@ -122,7 +122,7 @@ def back_up(folder: Path, destination: Path) -> None:
     """Copy one consistent moment of a store. The copy is a store too."""
     if (destination / FILE_NAME).exists():
         raise UserError(f"{destination} already holds a store; name a new folder")
-    with closing(visit_store(folder)) as database:
+    with closing(open_sqlite_shared(folder)) as database:
         partial = _private_file(destination, f"{FILE_NAME}.partial")
         partial.write_bytes(b"")
         database.read("VACUUM INTO ?", str(partial))

@@ -13,7 +13,7 @@ from physiostream.adapters.store.packing import pack_rows, unpack_rows
 from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.store.schema import PER_SUBJECT, Database
 from physiostream.estimators.kernel import Floats
-from physiostream.monitor.alerts.transitions import Wording
+from physiostream.monitor.alerts.transitions import AlertFormat
 from physiostream.monitor.events import Alert
 from physiostream.monitor.readings import SAMPLE_TIME, ReadingKind, Readings
 from physiostream.monitor.samples.sample import Sample
@@ -27,7 +27,7 @@ class Store(Reader):
     def __init__(self, database: Database) -> None:
         super().__init__(database)
         self._appender, self._alert_writer = Appender(database), AlertWriter(database)
-        self._maker_ids: dict[tuple[Provenance, ReadingKind], int] = {}
+        self._schema_ids: dict[tuple[Provenance, ReadingKind], int] = {}
         self._has_erased = False
 
     def warm_up(self) -> None:
@@ -43,8 +43,8 @@ class Store(Reader):
     def rollback(self) -> None:
         self._appender.forget()
         self._alert_writer.forget()
-        self._maker_ids.clear()
-        self._makers.clear()
+        self._schema_ids.clear()
+        self._schemas.clear()
         self.database.rollback()
 
     def append_samples(self, samples: Sequence[Sample]) -> None:
@@ -69,18 +69,18 @@ class Store(Reader):
 
     def append_readings(self, readings: Readings, made_by: Provenance) -> None:
         kind, rows = readings.kind, readings.rows
-        maker = self._maker_ids.get((made_by, kind)) or self._own_maker(made_by, kind)
+        schema = self._schema_ids.get((made_by, kind)) or self._register_schema(made_by, kind)
         for some in pieces(rows, _row_time):
-            self._append_rows(readings.subject, kind, some, maker)
+            self._append_rows(readings.subject, kind, some, schema)
 
     def drop_readings(self, subject: str, name: str, since: int) -> int | None:
         earliest, kept = None, []
         for chunk in self._chunks(subject, "readings", name, since, END):
-            maker = self.maker(chunk.maker)
-            rows = maker.rows(chunk)
+            schema = self.schema(chunk.schema_id)
+            rows = schema.rows(chunk)
             if cut := int(rows[:, SAMPLE_TIME].searchsorted(since)):
-                kept.append((maker.kind, rows[:cut], chunk.maker or 0))
-            earliest = min(earliest or END, int(rows[cut:, maker.kind.time_column].min()))
+                kept.append((schema.kind, rows[:cut], chunk.schema_id or 0))
+            earliest = min(earliest or END, int(rows[cut:, schema.kind.time_column].min()))
         if earliest is not None:
             self._appender.delete((subject, "readings", name), since, END)
         for block in kept:
@@ -102,8 +102,8 @@ class Store(Reader):
     def record_alert(self, alert: Alert, *, notified: bool) -> None:
         self._alert_writer.record(alert, notified=notified)
 
-    def file_changes(self, subject: str, wording: Wording, changes: Floats) -> None:
-        self._alert_writer.file(subject, wording, changes)
+    def record_history(self, subject: str, alert_format: AlertFormat, changes: Floats) -> None:
+        self._alert_writer.file(subject, alert_format, changes)
 
     def drop_unnotified_alerts(self, subject: str, rule: str, since: int) -> None:
         self._alert_writer.drop_unnotified(subject, rule, since)
@@ -136,12 +136,12 @@ class Store(Reader):
         self._appender.flush()
         self._alert_writer.flush()
 
-    def _append_rows(self, subject: str, kind: ReadingKind, rows: Floats, maker: int) -> None:
+    def _append_rows(self, subject: str, kind: ReadingKind, rows: Floats, schema: int) -> None:
         first, last = int(rows.item(0, SAMPLE_TIME)), int(rows.item(-1, SAMPLE_TIME))
         key: Key = subject, "readings", kind.name
-        self._appender.append(key, first, last, len(rows), pack_rows(rows, kind), maker)
+        self._appender.append(key, first, last, len(rows), pack_rows(rows, kind), schema)
 
-    def _own_maker(self, made_by: Provenance, kind: ReadingKind) -> int:
+    def _register_schema(self, made_by: Provenance, kind: ReadingKind) -> int:
         layout = json.dumps(kind.describe())
         self.database.write(
             "INSERT INTO makers (fingerprint, name, track, version, settings, layout) VALUES (?, ?, ?, ?, ?, ?)"
@@ -149,6 +149,6 @@ class Store(Reader):
             *(made_by.fingerprint, kind.name, made_by.track, made_by.version, made_by.settings, layout),
         )
         sql = "SELECT id FROM makers WHERE fingerprint = ? AND name = ?"
-        return self._maker_ids.setdefault(
+        return self._schema_ids.setdefault(
             (made_by, kind), self.database.read(sql, made_by.fingerprint, kind.name)[0][0]
         )

@@ -27,16 +27,16 @@ _PORTS_TO_TRY = 20
 
 
 @contextmanager
-def serving(config: "Config", folder: Path, hotline: socket.socket | None = None) -> Iterator[str | None]:
-    from physiostream.adapters.store.sqlite import visit_store
+def serving(config: "Config", folder: Path, rpc_socket: socket.socket | None = None) -> Iterator[str | None]:
+    from physiostream.adapters.store.sqlite import open_sqlite_shared
 
-    with serving_store(config, partial(visit_store, folder), hotline) as url:
+    with serving_store(config, partial(open_sqlite_shared, folder), rpc_socket) as url:
         yield url
 
 
 @contextmanager
 def serving_store(
-    config: "Config", opener: Callable[[], "Database"], hotline: socket.socket | None = None
+    config: "Config", opener: Callable[[], "Database"], rpc_socket: socket.socket | None = None
 ) -> Iterator[str | None]:
     """Give the dashboard's URL, or None if it is off.
 
@@ -56,7 +56,7 @@ def serving_store(
         settings.tls.context()  # fail here, where the user sees it
     with _listen(settings) as listener:
         url = settings.own_url({"0.0.0.0": "localhost", "::": "localhost"}.get(host, host), listener.getsockname()[1])
-        sockets = [one.fileno() for one in (listener, hotline) if one]
+        sockets = [one.fileno() for one in (listener, rpc_socket) if one]
         line = [sys.executable, "-P", "-m", f"{__name__}.process", *map(str, sockets)]
         # In a group of its own, Ctrl-C does not reach it. It lives as long as its standard input is open.
         child = subprocess.Popen(line, bufsize=0, stdin=subprocess.PIPE, pass_fds=sockets, process_group=0)

@@ -7,9 +7,9 @@ from itertools import islice
 from msgspec import Struct
 
 from physiostream.adapters.store.reader import Reader
-from physiostream.adapters.web.people import as_log, zone
+from physiostream.adapters.web.people import zone
 from physiostream.monitor.alerts.lifecycle import Phase
-from physiostream.monitor.alerts.manager import OpenAlert, open_alerts
+from physiostream.monitor.alerts.manager import OPEN_ALERTS, OpenAlert
 from physiostream.monitor.events import Alert
 from physiostream.monitor.times import END, to_datetime
 
@@ -45,7 +45,7 @@ def needs_attention(found: OpenAlert) -> bool:
 
 def breaching(reader: Reader, subject: str | None = None) -> list[OpenAlert]:
     """The most urgent first, and of those the newest."""
-    alerts = [one for whose, _, one in open_alerts(as_log(reader)) if one.is_breaching and subject in (None, whose)]
+    alerts = [one for whose, _, one in OPEN_ALERTS.all(reader) if one.is_breaching and subject in (None, whose)]
     return sorted(alerts, key=lambda found: (urgency(found), found.alert.time), reverse=True)
 
 

@@ -19,7 +19,7 @@ from physiostream.adapters.store.exports import COLUMNS
 from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.web import alerts, charts, cohort, pagination, people, status, stream
 from physiostream.adapters.web.auth import staff_only
-from physiostream.adapters.web.backend import Study, TheStudy
+from physiostream.adapters.web.backend import Backend, BackendDependency
 from physiostream.adapters.web.responses import answer, gives
 from physiostream.monitor.alerts.transitions import COHORT
 from physiostream.monitor.events import Record
@@ -53,8 +53,8 @@ class Inbox(Struct):
     matching: int
 
 
-async def _known(subject: SubjectId, study: TheStudy) -> str:
-    if not await study.read(lambda reader: people.is_known(reader, subject)):
+async def _known(subject: SubjectId, backend: BackendDependency) -> str:
+    if not await backend.read(lambda reader: people.is_known(reader, subject)):
         raise HTTPException(404, f"the store has nothing of subject {subject}")
     return subject
 
@@ -70,19 +70,19 @@ Span = Annotated[tuple[int, int], Depends(_span)]
 
 
 @router.get("/api/status", responses=gives(status.Status))
-async def engine_status(study: TheStudy) -> Response:
-    return answer(await study.read(lambda reader: status.status(reader, study.started)))
+async def engine_status(backend: BackendDependency) -> Response:
+    return answer(await backend.read(lambda reader: status.status(reader, backend.started)))
 
 
 @router.get("/metrics", response_class=Response)
-async def prometheus_metrics(study: TheStudy) -> Response:
-    return Response(await study.read(status.metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+async def prometheus_metrics(backend: BackendDependency) -> Response:
+    return Response(await backend.read(status.metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @router.get("/api/subjects", responses=gives(cohort.Cohort))
 async def list_subjects(
     request: Request,
-    study: TheStudy,
+    backend: BackendDependency,
     search: Annotated[str, Query(max_length=200, description="Part of an id or a group.")] = "",
     only: cohort.Only = "all",
     order: cohort.Order = "attention",
@@ -91,25 +91,25 @@ async def list_subjects(
 ) -> Response:
     """The cohort, with each person's newest readings and open alerts."""
     members, page = request.app.state.members, slice(offset, offset + limit)
-    return answer(await study.read(lambda reader: cohort.cohort(reader, members(reader), search, only, order, page)))
+    return answer(await backend.read(lambda reader: cohort.cohort(reader, members(reader), search, only, order, page)))
 
 
 @router.get("/api/subjects/{subject}", responses=gives(cohort.Row))
-async def get_subject(subject: Known, study: TheStudy) -> Response:
-    return answer(await study.read(lambda reader: cohort.row(reader, subject)))
+async def get_subject(subject: Known, backend: BackendDependency) -> Response:
+    return answer(await backend.read(lambda reader: cohort.row(reader, subject)))
 
 
 @router.get("/api/subjects/{subject}/charts", responses=gives(charts.Charts))
 async def get_charts(
     subject: Known,
-    study: TheStudy,
+    backend: BackendDependency,
     span: Span,
     points: Annotated[int, Query(ge=10, le=5000)] = 1000,
     margin_minutes: Annotated[int, Query(ge=0, le=1440, description="Also give this much on either side.")] = 0,
 ) -> Response:
     """Every series as columns, each thinned to about `points` rows that keep its extremes."""
     frame = charts.Frame(*span, points, margin_minutes * MINUTE)
-    return answer(await study.read(lambda reader: charts.charts(reader, subject, frame)))
+    return answer(await backend.read(lambda reader: charts.charts(reader, subject, frame)))
 
 
 @router.get("/api/subjects/{subject}/{kind}", responses=gives(Page))
@@ -117,7 +117,7 @@ async def list_samples_or_readings(
     request: Request,
     subject: Known,
     kind: Kind,
-    study: TheStudy,
+    backend: BackendDependency,
     span: Span,
     name: Annotated[list[str] | None, Query(description="Only these signals or readings.")] = None,
     limit: Annotated[int, Query(ge=1, le=_LONGEST_PAGE)] = 1000,
@@ -127,18 +127,18 @@ async def list_samples_or_readings(
     read = partial(pagination.page, subject=subject, kind=kind, names=name or (), end=span[1])
     if style == "csv":
         headers = {"Content-Disposition": f'attachment; filename="{subject}-{kind}.csv"'}
-        return StreamingResponse(_csv(study, read, kind, span[0]), media_type="text/csv", headers=headers)
-    records, following = await study.read(partial(read, start=span[0], limit=limit))
+        return StreamingResponse(_csv(backend, read, kind, span[0]), media_type="text/csv", headers=headers)
+    records, following = await backend.read(partial(read, start=span[0], limit=limit))
     rest = following and f"?{request.url.include_query_params(start=stamp(following)).query}"
     return answer(Page(records, rest or None))
 
 
 async def _csv(
-    study: Study, read: "partial[tuple[list[Record], int | None]]", kind: Kind, start: int | None
+    backend: Backend, read: "partial[tuple[list[Record], int | None]]", kind: Kind, start: int | None
 ) -> AsyncIterator[str]:
     is_first = True
     while start is not None:
-        records, start = await study.read(partial(read, start=start, limit=_LONGEST_PAGE))
+        records, start = await backend.read(partial(read, start=start, limit=_LONGEST_PAGE))
         write_csv(records, COLUMNS[kind], text := io.StringIO())
         yield text.getvalue() if is_first else text.getvalue().partition("\n")[2]
         is_first = False
@@ -146,7 +146,7 @@ async def _csv(
 
 @router.get("/api/alerts", responses=gives(list[alerts.Change]))
 async def list_alert_changes(
-    study: TheStudy,
+    backend: BackendDependency,
     subject: OfSubject = None,
     after: Count = 0,
     before: Count = END,
@@ -155,12 +155,14 @@ async def list_alert_changes(
 ) -> Response:
     """The history. For the next page, give the last `number` as `before`, or with the oldest first as `after`."""
     newest = order == "newest"
-    return answer(await study.read(lambda reader: alerts.history(reader, subject, after, before, limit, newest=newest)))
+    return answer(
+        await backend.read(lambda reader: alerts.history(reader, subject, after, before, limit, newest=newest))
+    )
 
 
 @router.get("/api/alerts/open", responses=gives(Inbox))
 async def list_open_alerts(
-    study: TheStudy, subject: OfSubject = None, offset: Count = 0, limit: Limit = 100
+    backend: BackendDependency, subject: OfSubject = None, offset: Count = 0, limit: Limit = 100
 ) -> Response:
     """The most urgent first."""
 
@@ -168,38 +170,40 @@ async def list_open_alerts(
         found = alerts.breaching(reader, subject)
         return Inbox(alerts.presented(reader, found[offset : offset + limit]), len(found))
 
-    return answer(await study.read(query))
+    return answer(await backend.read(query))
 
 
 @router.post("/api/alerts/{episode}/acknowledge", status_code=204)
-async def acknowledge(episode: str, study: TheStudy) -> None:
+async def acknowledge(episode: str, backend: BackendDependency) -> None:
     """Stop an open alert's repeats and escalation. It fires again if it worsens."""
-    await _respond(study, episode, None)
+    await _respond(backend, episode, None)
 
 
 @router.post("/api/alerts/{episode}/snooze", status_code=204)
 async def snooze(
-    episode: str, study: TheStudy, minutes: Annotated[int, Body(embed=True, ge=1, le=_LONGEST_SNOOZE_MINUTES)]
+    episode: str,
+    backend: BackendDependency,
+    minutes: Annotated[int, Body(embed=True, ge=1, le=_LONGEST_SNOOZE_MINUTES)],
 ) -> None:
     """Keep an open alert quiet for a while, unless it worsens."""
-    await _respond(study, episode, minutes * MINUTE)
+    await _respond(backend, episode, minutes * MINUTE)
 
 
-async def _respond(study: Study, episode: str, snooze_ms: int | None) -> None:
-    subjects = [found.alert.subject for found in await study.read(alerts.breaching) if found.alert.episode == episode]
-    if not (subjects and (await study.ask(Respond(subjects[0], episode=episode, snooze_ms=snooze_ms))).count):
+async def _respond(backend: Backend, episode: str, snooze_ms: int | None) -> None:
+    subjects = [found.alert.subject for found in await backend.read(alerts.breaching) if found.alert.episode == episode]
+    if not (subjects and (await backend.ask(Respond(subjects[0], episode=episode, snooze_ms=snooze_ms))).count):
         raise HTTPException(404, "no such alert is open; it may have resolved")
 
 
 @router.get("/api/events", response_class=StreamingResponse, responses={200: {"content": {"text/event-stream": {}}}})
 async def follow_events(
-    study: TheStudy,
+    backend: BackendDependency,
     subject: OfSubject = None,
     after: Annotated[str | None, Query(pattern=stream.EVENT_ID, description="An event's id, or 0 for all.")] = None,
     last_event_id: Annotated[str | None, Header(pattern=stream.EVENT_ID)] = None,
 ) -> Response:
     """Alerts as they change and, with `subject`, that person's readings too."""
     sent = last_event_id or after
-    cursor = stream.Cursor.parse(sent) if sent else await study.read(partial(stream.Cursor.present, subject=subject))
-    events = stream.events(study, subject, cursor)
+    cursor = stream.Cursor.parse(sent) if sent else await backend.read(partial(stream.Cursor.present, subject=subject))
+    events = stream.events(backend, subject, cursor)
     return StreamingResponse(events, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})

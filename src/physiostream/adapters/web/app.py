@@ -17,7 +17,7 @@ from physiostream.adapters.errors import UserError
 from physiostream.adapters.store.schema import Database, StoreError
 from physiostream.adapters.web import api, cohort, participant_api, status
 from physiostream.adapters.web.auth import SameSiteOnly
-from physiostream.adapters.web.backend import Remembered, Study
+from physiostream.adapters.web.backend import Backend, Remembered
 from physiostream.adapters.web.responses import SCHEMAS, answer
 from physiostream.monitor.events import Record
 
@@ -31,10 +31,10 @@ def serve(
     settings: HttpSettings,
     opener: Callable[[], Database],
     started: int,
-    hotline: socket.socket | None = None,
+    rpc_socket: socket.socket | None = None,
 ) -> None:
     config = uvicorn.Config(
-        make_app(settings, Study(opener, started, hotline)),
+        make_app(settings, Backend(opener, started, rpc_socket)),
         ssl_certfile=settings.tls.cert_file if settings.tls else None,
         ssl_keyfile=settings.tls.key_file if settings.tls else None,
         log_level="error",
@@ -46,10 +46,10 @@ def serve(
     uvicorn.Server(config).run([listener])
 
 
-def make_app(settings: HttpSettings, study: Study) -> FastAPI:
+def make_app(settings: HttpSettings, backend: Backend) -> FastAPI:
     # FastAPI's documentation pages load their scripts from the internet.
     app = FastAPI(title="physiostream", version="1", docs_url=None, redoc_url=None)
-    app.state.study, app.state.token, app.state.members = study, settings.secret(), Remembered(cohort.members)
+    app.state.backend, app.state.token, app.state.members = backend, settings.secret(), Remembered(cohort.members)
     app.add_middleware(SameSiteOnly, settings)
     app.include_router(participant_api.router)
     app.include_router(api.router)
@@ -62,7 +62,7 @@ def make_app(settings: HttpSettings, study: Study) -> FastAPI:
     @app.get("/healthz", responses={503: {"description": "The engine is starting, stalled or without its broker."}})
     async def health() -> Response:
         """Needs no token."""
-        state = await study.read(lambda reader: status.state(reader, study.started))
+        state = await backend.read(lambda reader: status.state(reader, backend.started))
         return answer({"state": state}, 200 if state == "ok" else 503)
 
     @app.exception_handler(RequestValidationError)

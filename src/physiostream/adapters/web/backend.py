@@ -10,8 +10,8 @@ from typing import Annotated, Generic, TypeVar
 import anyio
 from fastapi import Depends, Request
 
-from physiostream.adapters.live.commands import Answer, AnyRequest, ask
-from physiostream.adapters.live.rpc import Caller
+from physiostream.adapters.live.commands import Answer, AnyRequest
+from physiostream.adapters.live.rpc import RpcClient, ask
 from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.store.schema import Database, StoreError
 
@@ -23,9 +23,9 @@ _REST = 30
 """A remembered value stands for this many times the CPU time that it took, however many browsers ask."""
 
 
-class Study:
-    def __init__(self, opener: Callable[[], Database], started: int, hotline: socket.socket | None) -> None:
-        self._opener, self.started, self._caller = opener, started, hotline and Caller(hotline)
+class Backend:
+    def __init__(self, opener: Callable[[], Database], started: int, rpc_socket: socket.socket | None) -> None:
+        self._opener, self.started, self._rpc = opener, started, rpc_socket and RpcClient(rpc_socket)
         self._idle: list[Reader] = []
         self._reads, self._asks = anyio.CapacityLimiter(_READS_AT_ONCE), anyio.CapacityLimiter(_ASKS_AT_ONCE)
 
@@ -33,8 +33,8 @@ class Study:
         return await anyio.to_thread.run_sync(self._run, query, limiter=self._reads)
 
     async def ask(self, request: AnyRequest) -> Answer:
-        if self._caller:
-            return await self._caller.ask(request, _ANSWER_TIMEOUT_S)
+        if self._rpc:
+            return await self._rpc.ask(request, _ANSWER_TIMEOUT_S)
 
         def wait(reader: Reader) -> Answer:
             return ask(reader.database, [request], _ANSWER_TIMEOUT_S)[0]
@@ -78,9 +78,9 @@ class Remembered(Generic[Value]):
             return self._value
 
 
-async def _study(request: Request) -> Study:
-    study: Study = request.app.state.study
-    return study
+async def _backend(request: Request) -> Backend:
+    backend: Backend = request.app.state.backend
+    return backend
 
 
-TheStudy = Annotated[Study, Depends(_study)]
+BackendDependency = Annotated[Backend, Depends(_backend)]

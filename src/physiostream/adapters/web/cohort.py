@@ -8,12 +8,11 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from physiostream.adapters import clock
-from physiostream.adapters.store.chunks import LAST_TIME
 from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.web.alerts import InboxAlert, breaching, needs_attention, presented, urgency
-from physiostream.adapters.web.people import Person, as_log, person, runs_on_samples
+from physiostream.adapters.web.people import Person, person, runs_on_samples
 from physiostream.monitor.alerts.manager import OpenAlert
-from physiostream.monitor.ingest.roster import enrolments
+from physiostream.monitor.ingest.roster import ROSTER
 from physiostream.monitor.samples.signals import SIGNALS
 
 Only = Literal["all", "attention", "quiet"]
@@ -41,15 +40,11 @@ class Cohort(Struct):
 
 def members(reader: Reader) -> list[Member]:
     """All who have samples or are on the roster, in the order in which people count: p2 before p10."""
-    newest: dict[str, dict[str, int]] = defaultdict(dict)
-    sql = f"SELECT subject, name, {LAST_TIME} FROM series WHERE kind = 'samples'"
-    for subject, signal, time in reader.database.read(sql):
-        if time is not None:
-            newest[subject][signal] = time
-    groups = {subject: entry.group for subject, _, entry in enrolments(as_log(reader))}
+    newest = reader.newest_of_all()
+    groups = {subject: entry.group for subject, _, entry in ROSTER.all(reader)}
     wall = None if runs_on_samples(reader) else clock.now()
     subjects = sorted(newest.keys() | groups.keys(), key=lambda name: (_padded(name), name))
-    return [_member(subject, groups.get(subject) or "", newest[subject], wall) for subject in subjects]
+    return [_member(subject, groups.get(subject) or "", newest.get(subject, {}), wall) for subject in subjects]
 
 
 def cohort(reader: Reader, everybody: list[Member], search: str, only: Only, order: Order, page: slice) -> Cohort:

@@ -10,7 +10,7 @@ from physiostream.adapters import clock
 from physiostream.adapters.live.commands import Post
 from physiostream.adapters.web.api import SubjectId
 from physiostream.adapters.web.auth import Participant
-from physiostream.adapters.web.backend import TheStudy
+from physiostream.adapters.web.backend import BackendDependency
 from physiostream.adapters.web.responses import answer, content, gives
 from physiostream.monitor.events import Reject
 from physiostream.monitor.ingest.decode import MAX_PAYLOAD_BYTES, parse_payload
@@ -59,7 +59,7 @@ async def get_session(request: Request, participant: Participant) -> Response:
 async def post_samples(
     request: Request,
     subject: SubjectId,
-    study: TheStudy,
+    backend: BackendDependency,
     participant: Participant,
     standard: Literal["senml", "fhir", "omh"] | None = None,
 ) -> Response:
@@ -67,7 +67,7 @@ async def post_samples(
     payload = await _body(request, _MAX_FORM_BYTES if participant else MAX_PAYLOAD_BYTES)
     if participant and not (subject == participant and standard is None and _is_form(payload)):
         raise HTTPException(403, f"this link sends only its own participant's {', '.join(_FORM_SIGNALS)}")
-    done = await study.ask(Post(subject, payload, standard or ""))
+    done = await backend.ask(Post(subject, payload, standard or ""))
     taken = Taken(done.count, done.duplicates, done.skipped, len(done.rejects), done.rejects[:_REJECTS_LISTED])
     return answer(taken, 422 if done.rejects else 200)
 

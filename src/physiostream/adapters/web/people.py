@@ -3,17 +3,16 @@
 from datetime import datetime
 from itertools import pairwise
 from statistics import median
-from typing import Any, cast
+from typing import Any
 
 from msgspec import Struct
 
 from physiostream.adapters import clock
 from physiostream.adapters.store.reader import Reader
-from physiostream.adapters.store.schema import fact
+from physiostream.adapters.store.schema import metadata
 from physiostream.monitor.events import Record
-from physiostream.monitor.ingest.roster import Enrolment, enrolments
+from physiostream.monitor.ingest.roster import ROSTER, Enrolment
 from physiostream.monitor.samples.signals import SIGNALS
-from physiostream.monitor.state.log import Log
 from physiostream.monitor.times import DAY, to_datetime
 
 _LATE = 1.5
@@ -41,13 +40,8 @@ class Person(Struct):
     """The newest of each name."""
 
 
-def as_log(reader: Reader) -> Log:
-    """For the engine's typed views of notes, which only read here."""
-    return cast(Log, reader)
-
-
 def enrolment(reader: Reader, subject: str) -> Enrolment | None:
-    return enrolments(as_log(reader)).get(subject)
+    return ROSTER.get(reader, subject)
 
 
 def is_known(reader: Reader, subject: str) -> bool:
@@ -55,7 +49,7 @@ def is_known(reader: Reader, subject: str) -> bool:
 
 
 def runs_on_samples(reader: Reader) -> bool:
-    return fact(reader.database, "clock") == "samples"
+    return metadata(reader.database, "clock") == "samples"
 
 
 def zone(reader: Reader, subject: str) -> str | None:

@@ -14,14 +14,14 @@ _DOZE_S = 20
 
 def main() -> None:
     os.nice(_NICENESS)
-    listener, *hotline = (socket.socket(fileno=int(number)) for number in sys.argv[1:])
+    listener, *rpc_socket = (socket.socket(fileno=int(number)) for number in sys.argv[1:])
     orders = pickle.load(sys.stdin.buffer)  # still packed, because unpacking loads the libraries
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     select.select([listener], [], [], _DOZE_S)
 
     from physiostream.adapters.web.app import serve
 
-    serve(listener, *pickle.loads(orders), *hotline)
+    serve(listener, *pickle.loads(orders), *rpc_socket)
 
 
 def _exit_with_parent() -> None:

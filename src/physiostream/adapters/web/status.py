@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from physiostream.adapters import clock
-from physiostream.adapters.live.health import Health, healths
+from physiostream.adapters.store.health import Health, engine_health
 from physiostream.adapters.store.outbox import Outbox
 from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.web.alerts import breaching, needs_attention
@@ -43,7 +43,7 @@ class Status(Struct):
 
 
 def state(reader: Reader, started: int) -> State:
-    engines = [one for one in healths(reader).values() if one.committed >= started]
+    engines = [one for one in engine_health(reader).values() if one.committed >= started]
     alive = list(filter(_is_alive, engines))
     if not alive or len(alive) < len(engines):
         return "stalled" if engines else "starting"
@@ -51,7 +51,7 @@ def state(reader: Reader, started: int) -> State:
 
 
 def status(reader: Reader, started: int) -> Status:
-    engines = healths(reader).values()
+    engines = engine_health(reader).values()
     return Status(
         state(reader, started),
         "samples" if runs_on_samples(reader) else "wall",
@@ -71,7 +71,7 @@ def _is_alive(engine: Health) -> bool:
 
 class _Metrics(Collector):
     def __init__(self, reader: Reader) -> None:
-        self._reader, self._engines = reader, healths(reader)
+        self._reader, self._engines = reader, engine_health(reader)
 
     def collect(self) -> Iterator[Metric]:
         yield from self._of_engines()

@@ -11,7 +11,7 @@ import msgspec
 
 from physiostream.adapters.store.alerts import last_number
 from physiostream.adapters.store.reader import Reader
-from physiostream.adapters.web.backend import Study
+from physiostream.adapters.web.backend import Backend
 from physiostream.monitor.readings import SAMPLE_TIME
 from physiostream.monitor.times import BEGINNING
 
@@ -46,11 +46,11 @@ class Cursor:
         return ",".join([str(self.alert), *(f"{name}:{at}:{count}" for name, (at, count) in self.readings.items())])
 
 
-async def events(study: Study, subject: str | None, cursor: Cursor) -> AsyncIterator[str]:
+async def events(backend: Backend, subject: str | None, cursor: Cursor) -> AsyncIterator[str]:
     yield f"retry: 1000\nid: {cursor}\n\n"  # so a client that is cut off before its first event misses none
     spoke_at = time.monotonic()
     while True:
-        text = await study.read(lambda reader: "".join(islice(_news(reader, subject, cursor), _EVENTS_AT_ONCE)))
+        text = await backend.read(lambda reader: "".join(islice(_news(reader, subject, cursor), _EVENTS_AT_ONCE)))
         if text or time.monotonic() - spoke_at > _HEARTBEAT_S:
             yield text or ":\n\n"
             spoke_at = time.monotonic()

@@ -7,43 +7,43 @@ import numpy as np
 from msgspec import Struct
 
 from physiostream.estimators.kernel import Floats, State
-from physiostream.monitor.alerts import kernels as steps
+from physiostream.monitor.alerts import kernels
 from physiostream.monitor.alerts.lifecycle import LIFECYCLE, Phase, Trigger
 from physiostream.monitor.alerts.rules import Quantity, Rule
-from physiostream.monitor.alerts.transitions import CHANGE, Case, Change, Wording
+from physiostream.monitor.alerts.transitions import TRANSITION, AlertFormat, AlertKey, Transition
 from physiostream.monitor.events import SEVERITIES
 from physiostream.monitor.readings import QUALITY, SAMPLE_TIME, ReadingKind
 from physiostream.monitor.samples.signals import SIGNALS
 from physiostream.monitor.samples.units import spelling
 from physiostream.monitor.times import MINUTE
 
-Trail = list[tuple[float, float]]
+RateWindow = list[tuple[float, float]]
 """Earlier times and values, for a rate."""
 
 _NEXT_PHASE = [
-    [steps.PHASES.index(LIFECYCLE.get((phase, trigger), (phase,))[0]) for trigger in map(Trigger, steps.TRIGGERS)]
-    for phase in map(Phase, steps.PHASES)
+    [kernels.PHASES.index(LIFECYCLE.get((phase, trigger), (phase,))[0]) for trigger in map(Trigger, kernels.TRIGGERS)]
+    for phase in map(Phase, kernels.PHASES)
 ]
-_UNSEEN = np.array([(steps.RESOLVED, 0, 0, math.nan, math.nan, 0, 0, math.nan, 0)], steps.STANDING).tobytes()
+_UNSEEN = np.array([(kernels.RESOLVED, 0, 0, math.nan, math.nan, 0, 0, math.nan, 0)], kernels.RULE_STATE).tobytes()
 _MOST_CATEGORIES = 63
 
 
-class Condition(Struct, gc=False):
+class RuleState(Struct, gc=False):
     """Where one subject stands with one rule."""
 
-    standing: State
-    trail: Trail
+    record: State
+    window: RateWindow
 
     @classmethod
-    def restored(cls, standing: bytes = _UNSEEN, trail: Trail | None = None) -> "Condition":
-        return cls(np.frombuffer(standing, steps.STANDING).copy(), trail or [])
+    def restored(cls, current: bytes = _UNSEEN, window: RateWindow | None = None) -> "RuleState":
+        return cls(np.frombuffer(current, kernels.RULE_STATE).copy(), window or [])
 
-    def brief(self) -> tuple[int, int, float, float]:
+    def summary(self) -> tuple[int, int, float, float]:
         """Its phase and severity, and the time and score of its newest row."""
-        return self.standing.item(0)[:4]  # type: ignore[no-any-return]
+        return self.record.item(0)[:4]  # type: ignore[no-any-return]
 
 
-class Watch:
+class RuleEvaluator:
     def __init__(self, name: str, rule: Rule, kind: ReadingKind, fresh_ms: int) -> None:
         self.name, self.rule, self.kind, self.fresh_ms = name, rule, kind, fresh_ms
         paths = self._paths() if rule.within is None else self._forecast_paths(rule.within)
@@ -55,13 +55,13 @@ class Watch:
         self._sign = -1.0 if rule.below is not None or rule.falls is not None else 1.0
         self._is_level = rule.below is not None or rule.above is not None
         self._threshold, clear, urgent = self._levels()
-        scoring = steps.CHANGES if rule.changes else steps.AMOUNT if rule.becomes is None else steps.BECOMES
+        scoring = kernels.CHANGES if rule.changes else kernels.AMOUNT if rule.becomes is None else kernels.BECOMES
         wanted = sum({1 << self._option(option) for option in rule.becomes or ()})
         limits = self._sign, self._threshold, clear, urgent, rule.hold, rule.clear_hold, fresh_ms
-        self._test = np.array([(*limits, scoring, SEVERITIES.index(rule.severity), wanted, _NEXT_PHASE)], steps.TEST)
+        self._test = np.array([(*limits, scoring, SEVERITIES.index(rule.severity), wanted, _NEXT_PHASE)], kernels.TEST)
         self.key = repr((name, kind.name, rule.field, scoring, self._sign, rule.per))
         """Of its saved conditions. They outlast a change of its levels, but not of what it measures."""
-        self.wording = Wording(
+        self.alert_format = AlertFormat(
             name,
             kind.name,
             rule.message,
@@ -70,38 +70,40 @@ class Watch:
             self._column.options if self._column.column == "label" and len(rule.becomes or ()) != 1 else (),
         )
 
-    def case(self, subject: str) -> Case:
-        return Case(subject, self.name, self.kind.name, self.rule)
+    def alert_key(self, subject: str) -> AlertKey:
+        return AlertKey(subject, self.name, self.kind.name, self.rule)
 
-    def follow(self, condition: Condition, rows: Floats) -> Floats | None:
-        """Advance `condition` over `rows`, and give rows of `CHANGE`. With none, and nothing firing, it gives None."""
+    def evaluate(self, rule_state: RuleState, rows: Floats) -> Floats | None:
+        """Advance `condition` over `rows`, and give rows of `TRANSITION`, or None if all is quiet."""
         if self.rule.per:
-            rows = self._rates(condition.trail, rows, self.rule.per)
-        return steps.follow(condition.standing, self._test, self._columns, rows)
+            rows = self._rates(rule_state.window, rows, self.rule.per)
+        return kernels.evaluate(rule_state.record, self._test, self._columns, rows)
 
-    def is_breaching(self, condition: Condition) -> bool:
+    def is_breaching(self, rule_state: RuleState) -> bool:
         """It is firing, and its newest value is past the threshold, not merely short of the clear level."""
-        phase, _, _, score = condition.brief()
-        return phase == steps.FIRING and score > self._threshold
+        phase, _, _, score = rule_state.summary()
+        return phase == kernels.FIRING and score > self._threshold
 
-    def standing(self, condition: Condition) -> Change:
+    def current(self, rule_state: RuleState) -> Transition:
         """`condition` as it is at its newest row."""
-        steps.describe(condition.standing, rows := np.empty((1, CHANGE.width)), 0)
-        return self.wording.change(rows[0].tolist())
+        kernels.describe(rule_state.record, rows := np.empty((1, TRANSITION.width)), 0)
+        return self.alert_format.change(rows[0].tolist())
 
-    def _rates(self, trail: Trail, rows: Floats, per_ms: int) -> Floats:
+    def _rates(self, window: RateWindow, rows: Floats, per_ms: int) -> Floats:
         """`rows`, with each value replaced by its furthest move within `per_ms`."""
         moves = []
         for time, quality, value in rows[:, [SAMPLE_TIME, QUALITY, self._columns[0]]].tolist():
             if quality or math.isnan(value):
                 moves.append(math.nan)
                 continue
-            while trail and time - trail[0][0] > 1.05 * per_ms:  # sensors' intervals jitter
-                del trail[0]
-            moves.append(value - trail[0][1] if trail else 0.0)
-            while trail and self._sign * trail[-1][1] >= self._sign * value:  # keeps the window's furthest value first
-                trail.pop()
-            trail.append((time, value))
+            while window and time - window[0][0] > 1.05 * per_ms:  # sensors' intervals jitter
+                del window[0]
+            moves.append(value - window[0][1] if window else 0.0)
+            while (
+                window and self._sign * window[-1][1] >= self._sign * value
+            ):  # keeps the window's furthest value first
+                window.pop()
+            window.append((time, value))
         rows = rows.copy()
         rows[:, self._columns] = np.reshape(moves, (-1, 1))
         return rows

@@ -28,7 +28,7 @@ TEST = np.dtype(
         ("next_phase", "i8", (len(PHASES), len(TRIGGERS))),
     ]
 )
-STANDING = np.dtype(
+RULE_STATE = np.dtype(
     [
         *((name, "i8") for name in ("phase", "severity")),
         *((name, "f8") for name in ("time", "score", "value", "since", "clear_since", "fired_since", "reopened")),
@@ -37,44 +37,44 @@ STANDING = np.dtype(
 
 
 @kernel
-def follow(standings: State, tests: State, columns: Ints, rows: Floats) -> Floats | None:
+def evaluate(states: State, tests: State, columns: Ints, rows: Floats) -> Floats | None:
     """Advance `standings` over `rows`, and give the changes. With none, and nothing firing, it gives None."""
-    standing, test = standings[0], tests[0]
+    state, test = states[0], tests[0]
     changes, count = np.empty((2 * len(rows), _WIDTH)), 0
     for i in range(len(rows)):
         time, value = rows[i, 0], math.nan
         for column in columns:
             if rows[i, 1] == 0 and (math.isnan(value) or test.sign * rows[i, column] > test.sign * value):
                 value = rows[i, column]
-        if standing.phase == PENDING and (math.isnan(value) or time - standing.time > test.fresh):
-            _step(standing, test, _CLEAR)  # a hold counts only while there is something to see
+        if state.phase == PENDING and (math.isnan(value) or time - state.time > test.fresh):
+            _step(state, test, _CLEAR)  # a hold counts only while there is something to see
         if math.isnan(value):
             continue
-        is_after_gap = standing.phase == FIRING and time - standing.time > _LONGEST_GAP * test.fresh
-        standing.time, standing.score, standing.value = time, _score(test, value, standing.value), value
+        is_after_gap = state.phase == FIRING and time - state.time > _LONGEST_GAP * test.fresh
+        state.time, state.score, state.value = time, _score(test, value, state.value), value
         if is_after_gap:
-            _step(standing, test, _CLEAR)
-            count = describe(standings, changes, count)
+            _step(state, test, _CLEAR)
+            count = describe(states, changes, count)
             changes[count - 1, _VALUE], changes[count - 1, _REMARK] = math.nan, _AFTER_A_GAP
-        if standing.phase == FIRING and _worsens_or_clears(standing, test):
-            count = describe(standings, changes, count)
-        if standing.phase != FIRING and _fires(standing, test):
-            count = describe(standings, changes, count)
-    if count == 0 and standing.phase != FIRING:
+        if state.phase == FIRING and _worsens_or_clears(state, test):
+            count = describe(states, changes, count)
+        if state.phase != FIRING and _fires(state, test):
+            count = describe(states, changes, count)
+    if count == 0 and state.phase != FIRING:
         return None
     return changes[:count]
 
 
 @kernel
-def describe(standings: State, changes: Floats, count: int) -> int:
+def describe(states: State, changes: Floats, count: int) -> int:
     """Write how things stand as the change after the first `count`, and give the new count."""
-    standing = standings[0]
-    rounded = np.rint(standing.value * 1e4) / 1e4 + 0.0
-    nudge = (standing.value - rounded) / CENSORED_BY
-    changes[count, 0], changes[count, 1], changes[count, 2] = standing.time, 0, standing.phase == FIRING
-    changes[count, 3], changes[count, 4], changes[count, _VALUE] = standing.since, standing.severity, rounded
+    state = states[0]
+    rounded = np.rint(state.value * 1e4) / 1e4 + 0.0
+    nudge = (state.value - rounded) / CENSORED_BY
+    changes[count, 0], changes[count, 1], changes[count, 2] = state.time, 0, state.phase == FIRING
+    changes[count, 3], changes[count, 4], changes[count, _VALUE] = state.since, state.severity, rounded
     changes[count, _REMARK] = _BELOW if -1.1 < nudge < -0.9 else _ABOVE if 0.9 < nudge < 1.1 else 0
-    changes[count, _REOPENED] = standing.reopened
+    changes[count, _REOPENED] = state.reopened
     return count + 1
 
 
@@ -88,38 +88,38 @@ def _score(test: Any, value: float, before: float) -> float:
 
 
 @kernel
-def _worsens_or_clears(standing: Any, test: Any) -> bool:
-    if standing.score > test.clear and test.scoring != CHANGES:
-        standing.clear_since = 0
-        if standing.score <= test.urgent or standing.severity == _URGENT:
+def _worsens_or_clears(state: Any, test: Any) -> bool:
+    if state.score > test.clear and test.scoring != CHANGES:
+        state.clear_since = 0
+        if state.score <= test.urgent or state.severity == _URGENT:
             return False
-        standing.severity = _URGENT
+        state.severity = _URGENT
         return True
-    if standing.clear_since == 0:
-        standing.clear_since = standing.time
-    if standing.time - standing.clear_since < test.clear_hold:
+    if state.clear_since == 0:
+        state.clear_since = state.time
+    if state.time - state.clear_since < test.clear_hold:
         return False
-    _step(standing, test, _CLEAR)
+    _step(state, test, _CLEAR)
     return True
 
 
 @kernel
-def _fires(standing: Any, test: Any) -> bool:
-    if standing.score <= test.threshold:
-        _step(standing, test, _CLEAR)
+def _fires(state: Any, test: Any) -> bool:
+    if state.score <= test.threshold:
+        _step(state, test, _CLEAR)
         return False
-    if standing.phase == RESOLVED:
-        standing.since = standing.time
-    _step(standing, test, _BREACH)
-    if standing.score <= test.urgent and standing.time - standing.since < test.hold:
+    if state.phase == RESOLVED:
+        state.since = state.time
+    _step(state, test, _BREACH)
+    if state.score <= test.urgent and state.time - state.since < test.hold:
         return False
-    _step(standing, test, _FIRE)
-    standing.reopened = standing.reopened + 1 if standing.since == standing.fired_since else 0
-    standing.fired_since = standing.since
-    standing.severity, standing.clear_since = _URGENT if standing.score > test.urgent else test.severity, 0
+    _step(state, test, _FIRE)
+    state.reopened = state.reopened + 1 if state.since == state.fired_since else 0
+    state.fired_since = state.since
+    state.severity, state.clear_since = _URGENT if state.score > test.urgent else test.severity, 0
     return True
 
 
 @kernel
-def _step(standing: Any, test: Any, trigger: int) -> None:
-    standing.phase = test.next_phase[standing.phase, trigger]
+def _step(state: Any, test: Any, trigger: int) -> None:
+    state.phase = test.next_phase[state.phase, trigger]

@@ -25,33 +25,33 @@ class Trigger(StrEnum):
     ESCALATION = auto()
 
 
-TELL, QUIET = True, False
+NOTIFY, QUIET = True, False
 
 LIFECYCLE: dict[tuple[Phase, Trigger], tuple[Phase, bool]] = {
     (Phase.RESOLVED, Trigger.BREACH): (Phase.PENDING, QUIET),
-    (Phase.RESOLVED, Trigger.FIRE): (Phase.FIRING, TELL),
-    (Phase.PENDING, Trigger.FIRE): (Phase.FIRING, TELL),
+    (Phase.RESOLVED, Trigger.FIRE): (Phase.FIRING, NOTIFY),
+    (Phase.PENDING, Trigger.FIRE): (Phase.FIRING, NOTIFY),
     (Phase.PENDING, Trigger.CLEAR): (Phase.RESOLVED, QUIET),
-    (Phase.FIRING, Trigger.WORSEN): (Phase.FIRING, TELL),
-    (Phase.FIRING, Trigger.REPEAT): (Phase.FIRING, TELL),
-    (Phase.FIRING, Trigger.ESCALATION): (Phase.FIRING, TELL),
+    (Phase.FIRING, Trigger.WORSEN): (Phase.FIRING, NOTIFY),
+    (Phase.FIRING, Trigger.REPEAT): (Phase.FIRING, NOTIFY),
+    (Phase.FIRING, Trigger.ESCALATION): (Phase.FIRING, NOTIFY),
     (Phase.FIRING, Trigger.ACKNOWLEDGE): (Phase.ACKNOWLEDGED, QUIET),
     (Phase.FIRING, Trigger.SNOOZE): (Phase.SNOOZED, QUIET),
-    (Phase.FIRING, Trigger.CLEAR): (Phase.RESOLVED, TELL),
-    (Phase.ACKNOWLEDGED, Trigger.WORSEN): (Phase.FIRING, TELL),
+    (Phase.FIRING, Trigger.CLEAR): (Phase.RESOLVED, NOTIFY),
+    (Phase.ACKNOWLEDGED, Trigger.WORSEN): (Phase.FIRING, NOTIFY),
     (Phase.ACKNOWLEDGED, Trigger.SNOOZE): (Phase.SNOOZED, QUIET),
-    (Phase.ACKNOWLEDGED, Trigger.CLEAR): (Phase.RESOLVED, TELL),
-    (Phase.SNOOZED, Trigger.WORSEN): (Phase.FIRING, TELL),
+    (Phase.ACKNOWLEDGED, Trigger.CLEAR): (Phase.RESOLVED, NOTIFY),
+    (Phase.SNOOZED, Trigger.WORSEN): (Phase.FIRING, NOTIFY),
     (Phase.SNOOZED, Trigger.ACKNOWLEDGE): (Phase.ACKNOWLEDGED, QUIET),
     (Phase.SNOOZED, Trigger.SNOOZE): (Phase.SNOOZED, QUIET),
-    (Phase.SNOOZED, Trigger.SNOOZE_ENDED): (Phase.FIRING, TELL),
-    (Phase.SNOOZED, Trigger.CLEAR): (Phase.SNOOZED_RESOLVED, TELL),
+    (Phase.SNOOZED, Trigger.SNOOZE_ENDED): (Phase.FIRING, NOTIFY),
+    (Phase.SNOOZED, Trigger.CLEAR): (Phase.SNOOZED_RESOLVED, NOTIFY),
     (Phase.SNOOZED_RESOLVED, Trigger.FIRE): (Phase.SNOOZED_AGAIN, QUIET),
-    (Phase.SNOOZED_RESOLVED, Trigger.WORSEN): (Phase.FIRING, TELL),
+    (Phase.SNOOZED_RESOLVED, Trigger.WORSEN): (Phase.FIRING, NOTIFY),
     (Phase.SNOOZED_RESOLVED, Trigger.SNOOZE_ENDED): (Phase.RESOLVED, QUIET),
-    (Phase.SNOOZED_AGAIN, Trigger.WORSEN): (Phase.FIRING, TELL),
+    (Phase.SNOOZED_AGAIN, Trigger.WORSEN): (Phase.FIRING, NOTIFY),
     (Phase.SNOOZED_AGAIN, Trigger.ACKNOWLEDGE): (Phase.ACKNOWLEDGED, QUIET),
     (Phase.SNOOZED_AGAIN, Trigger.SNOOZE): (Phase.SNOOZED_AGAIN, QUIET),
-    (Phase.SNOOZED_AGAIN, Trigger.SNOOZE_ENDED): (Phase.FIRING, TELL),
+    (Phase.SNOOZED_AGAIN, Trigger.SNOOZE_ENDED): (Phase.FIRING, NOTIFY),
     (Phase.SNOOZED_AGAIN, Trigger.CLEAR): (Phase.SNOOZED_RESOLVED, QUIET),
 }

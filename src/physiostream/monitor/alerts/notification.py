@@ -6,52 +6,66 @@
 from msgspec.structs import replace
 
 from physiostream.estimators.kernel import Floats
-from physiostream.monitor.alerts.evaluator import Watch
+from physiostream.monitor.alerts.evaluator import RuleEvaluator
 from physiostream.monitor.alerts.kernels import FIRING, RESOLVED
-from physiostream.monitor.alerts.manager import Desk
-from physiostream.monitor.alerts.transitions import Case
+from physiostream.monitor.alerts.manager import AlertManager
+from physiostream.monitor.alerts.transitions import AlertKey
 from physiostream.monitor.events import Event
 from physiostream.monitor.readings import SAMPLE_TIME
-from physiostream.monitor.state.rebuilds import Mark
-from physiostream.monitor.state.track_runner import Lane, Step
+from physiostream.monitor.state.rebuilds import DirtyMark
+from physiostream.monitor.state.track_runner import Step, TrackRunner
 from physiostream.monitor.times import END
 
 
-def tell_step(desk: Desk, lane: Lane, step: Step, present: int, now: int, events: list[Event]) -> None:
-    """After samples that came in order."""
-    for index, watch, condition in lane.watched:
-        if (changes := step.changes.get(watch)) is not None and len(changes):
-            _tell_changes(desk, watch, watch.case(lane.subject), changes, present, now, events)
-        # A breach that began in a backlog may still hold, and one that a rebuild ended may still be open.
-        phase, severity, time, _ = condition.brief()
-        is_plain = phase == RESOLVED or watch.is_breaching(condition)
-        if is_plain and time >= present - watch.fresh_ms and len(rows := step.rows[index]):
-            case = watch.case(lane.subject)
-            if desk.is_news(case, phase == FIRING, severity) and time >= rows[0, SAMPLE_TIME]:
-                desk.report(case, watch.standing(condition), now, events)
-
-
-def tell_rebuild(desk: Desk, lane: Lane, mark: Mark, present: int, now: int, events: list[Event]) -> None:
-    """An old sample alone neither fires nor clears: it takes a fresh value that breaches, or an edit."""
-    for _, watch, condition in lane.watched:
-        case, standing = watch.case(lane.subject), watch.standing(condition)
-        if watch.is_breaching(condition) and standing.time >= present - watch.fresh_ms:
-            desk.report(case, standing, now, events)
-        elif mark.edited and not standing.firing:
-            desk.report(case, replace(standing, time=max(standing.time, mark.since)), now, events)
-
-
-def _tell_changes(
-    desk: Desk, watch: Watch, case: Case, changes: Floats, present: int, now: int, events: list[Event]
+def notify_after_step(
+    alerts: AlertManager, runner: TrackRunner, step: Step, event_time: int, now: int, events: list[Event]
 ) -> None:
-    last = watch.wording.change(changes[-1].tolist())
+    """After samples that came in order."""
+    for index, evaluator, rule_state in runner.rule_states:
+        if (changes := step.changes.get(evaluator)) is not None and len(changes):
+            _notify_transitions(
+                alerts, evaluator, evaluator.alert_key(runner.subject), changes, event_time, now, events
+            )
+        # A breach that began in a backlog may still hold, and one that a rebuild ended may still be open.
+        phase, severity, time, _ = rule_state.summary()
+        is_plain = phase == RESOLVED or evaluator.is_breaching(rule_state)
+        if is_plain and time >= event_time - evaluator.fresh_ms and len(rows := step.rows[index]):
+            alert_key = evaluator.alert_key(runner.subject)
+            if alerts.would_transition(alert_key, phase == FIRING, severity) and time >= rows[0, SAMPLE_TIME]:
+                alerts.apply(alert_key, evaluator.current(rule_state), now, events)
+
+
+def notify_after_rebuild(
+    alerts: AlertManager, runner: TrackRunner, mark: DirtyMark, event_time: int, now: int, events: list[Event]
+) -> None:
+    """An old sample alone neither fires nor clears: it takes a fresh value that breaches, or an edit."""
+    for _, evaluator, rule_state in runner.rule_states:
+        alert_key, current = evaluator.alert_key(runner.subject), evaluator.current(rule_state)
+        if evaluator.is_breaching(rule_state) and current.time >= event_time - evaluator.fresh_ms:
+            alerts.apply(alert_key, current, now, events)
+        elif mark.edited and not current.firing:
+            alerts.apply(alert_key, replace(current, time=max(current.time, mark.since)), now, events)
+
+
+def _notify_transitions(
+    alerts: AlertManager,
+    evaluator: RuleEvaluator,
+    alert_key: AlertKey,
+    changes: Floats,
+    event_time: int,
+    now: int,
+    events: list[Event],
+) -> None:
+    last = evaluator.alert_format.change(changes[-1].tolist())
     # The end of an alert that people were told of is told however late it is learned.
-    if last.time >= present - watch.fresh_ms or (not last.firing and present != END and desk.find(case)):
+    if last.time >= event_time - evaluator.fresh_ms or (
+        not last.firing and event_time != END and alerts.find(alert_key)
+    ):
         # One that is already overtaken is news only if it has just happened, and not in a backlog.
-        old = int(changes[:-1, SAMPLE_TIME].searchsorted(present - watch.fresh_ms // 3))
+        old = int(changes[:-1, SAMPLE_TIME].searchsorted(event_time - evaluator.fresh_ms // 3))
     else:
         old = len(changes)
-    desk.file(case.subject, watch.wording, changes[:old])
+    alerts.record_history(alert_key.subject, evaluator.alert_format, changes[:old])
     for at, row in enumerate(changes[old:].tolist(), old):
-        if not desk.report(case, watch.wording.change(row), now, events):
-            desk.file(case.subject, watch.wording, changes[at : at + 1])
+        if not alerts.apply(alert_key, evaluator.alert_format.change(row), now, events):
+            alerts.record_history(alert_key.subject, evaluator.alert_format, changes[at : at + 1])

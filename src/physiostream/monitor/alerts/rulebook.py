@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import ValidationError
 
-from physiostream.monitor.alerts.evaluator import Watch
+from physiostream.monitor.alerts.evaluator import RuleEvaluator
 from physiostream.monitor.alerts.rules import Rule
-from physiostream.monitor.alerts.signal_track import Measured
+from physiostream.monitor.alerts.signal_track import SignalTrack
 from physiostream.monitor.errors import SettingsError
 from physiostream.monitor.events import Record
 from physiostream.monitor.samples.signals import SIGNALS
@@ -21,7 +21,7 @@ class RuleSet:
     def __init__(self) -> None:
         self.rules: dict[str, Rule] = {}
         self.silence: list[tuple[str, Rule]] = []
-        self.watches: dict[str, list[tuple[int, Watch]]] = {}
+        self.evaluators: dict[str, list[tuple[int, RuleEvaluator]]] = {}
         """By track: the index of the reading, and a rule on it."""
 
 
@@ -29,8 +29,8 @@ class RuleBook:
     def __init__(self, defaults: RuleTables, configured: RuleTables, tracks: Sequence[Track]) -> None:
         self._sources = {kind.name: (track, index) for track in tracks for index, kind in enumerate(track.readings)}
         plain = [name for name, signal in SIGNALS.items() if signal.details is None]
-        measured = [Measured(name, hears_standby=True) for name in plain]
-        self._rate_sources = {name: (Measured(name, hears_standby=False), 0) for name in plain}
+        measured = [SignalTrack(name, hears_standby=True) for name in plain]
+        self._rate_sources = {name: (SignalTrack(name, hears_standby=False), 0) for name in plain}
         self._sources |= {track.signals[0]: (track, 0) for track in measured}
         # A default rule goes when its track is turned off.
         self._tables = {name: table for name, table in defaults.items() if table["on"] in self._sources}
@@ -42,9 +42,9 @@ class RuleBook:
         self._groups = {group for table in self._tables.values() for group in table.get("groups", ())}
         for subject, group in self._overridden():
             self.for_subject(subject, group)
-        watched = {track for rules in self._sets.values() for track in rules.watches}
+        rule_states = {track for rules in self._sets.values() for track in rules.evaluators}
         measured += [track for track, _ in self._rate_sources.values()]
-        self.measured = [track for track in measured if track.name in watched]
+        self.measured = [track for track in measured if track.name in rule_states]
 
     def for_subject(self, subject: str | None, group: str | None) -> RuleSet:
         key = subject if subject in self._subjects else None, group if group in self._groups else None
@@ -81,7 +81,7 @@ class RuleBook:
         track, index = (rule.per and self._rate_sources.get(rule.on)) or self._sources[rule.on]
         kind = track.readings[index]
         fresh_ms = SIGNALS[track.fresh_as.get(kind.name, track.signals[0])].fresh_ms
-        rules.watches.setdefault(track.name, []).append((index, Watch(name, rule, kind, fresh_ms)))
+        rules.evaluators.setdefault(track.name, []).append((index, RuleEvaluator(name, rule, kind, fresh_ms)))
 
 
 def _override(table: Record, subject: str | None, group: str | None) -> tuple[Record, str]:

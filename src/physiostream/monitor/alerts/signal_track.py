@@ -17,7 +17,7 @@ _DEVICES = 4
 _DEVICE, _TIME, _VALUE = range(3)
 
 
-class Measured(Track):
+class SignalTrack(Track):
     """With `hears_standby`, a row has the lowest and the highest of the newest values of the devices in use.
 
     So a low on any device alerts, and two devices that disagree give one alert. A rate needs one device's values.

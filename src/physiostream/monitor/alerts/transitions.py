@@ -1,4 +1,4 @@
-"""A change of an alert in its three forms: a row of numbers, a `Change`, and the `Alert` that people read."""
+"""A change of an alert in its three forms: a row of numbers, a `Transition`, and the `Alert` that people read."""
 
 import hashlib
 from math import isnan
@@ -15,7 +15,7 @@ from physiostream.monitor.times import from_datetime, to_datetime
 COHORT = "_cohort"
 """The subject of an alert about many subjects. No person can have this id."""
 _REMARKS = ("", "<", ">", "after a long gap")
-CHANGE = ReadingKind(
+TRANSITION = ReadingKind(
     "change",
     {
         "firing": FLAG,
@@ -29,7 +29,7 @@ CHANGE = ReadingKind(
 """Stores hold these rows, so the columns can change only with a migration."""
 
 
-class Change(Struct, frozen=True, gc=False):
+class Transition(Struct, frozen=True, gc=False):
     firing: bool
     time: int
     since: int
@@ -41,7 +41,7 @@ class Change(Struct, frozen=True, gc=False):
     """How many episodes before this one began at the same time, as when five assays share it."""
 
 
-class Case(Struct, frozen=True, gc=False):
+class AlertKey(Struct, frozen=True, gc=False):
     """One rule, on one source of one subject."""
 
     subject: str
@@ -53,7 +53,7 @@ class Case(Struct, frozen=True, gc=False):
     """Tells one outage of many subjects from the next."""
 
     @classmethod
-    def of(cls, alert: Alert, rule: Rule | None = None) -> "Case":
+    def of(cls, alert: Alert, rule: Rule | None = None) -> "AlertKey":
         onset = from_datetime(alert.since) if alert.subject == COHORT else None
         return cls(alert.subject, alert.rule, alert.source, rule, onset)
 
@@ -61,12 +61,12 @@ class Case(Struct, frozen=True, gc=False):
     def key(self) -> str:
         return f"{self.name}/{self.source}" if self.onset is None else f"{self.name}/{self.source}/{self.onset}"
 
-    def episode(self, change: Change) -> str:
+    def episode(self, change: Transition) -> str:
         """Made from what happened, so it is the same after a crash. The time goes first, to keep an index compact."""
         whose = hashlib.blake2s(f"{self.subject}/{self.key}".encode(), digest_size=6).hexdigest()
         return f"{change.since:x}{whose}{'r' * change.reopened}"
 
-    def alert(self, change: Change, episode: str, *, withdrawn: bool = False, message: str = "") -> Alert:
+    def alert(self, change: Transition, episode: str, *, withdrawn: bool = False, message: str = "") -> Alert:
         """`message` stands in for that of the rule."""
         state: Literal["firing", "resolved"] = "firing" if change.firing else "resolved"
         what = message or (self.rule and self.rule.message) or self.name.replace("_", " ").capitalize()
@@ -88,7 +88,7 @@ class Case(Struct, frozen=True, gc=False):
         )
 
 
-class Wording(Struct, frozen=True, cache_hash=True):
+class AlertFormat(Struct, frozen=True, cache_hash=True):
     """What it takes to put a rule's rows into words. It is stored with them, since the config may change."""
 
     rule: str
@@ -99,7 +99,7 @@ class Wording(Struct, frozen=True, cache_hash=True):
     categories: tuple[str, ...]
     """Empty where the rule's message says which it is."""
 
-    def change(self, row: list[float]) -> Change:
+    def change(self, row: list[float]) -> Transition:
         time, _, firing, since, severity, value, remark, reopened = row
         shown, detail = None, _REMARKS[int(remark)]
         if not isnan(value) and self.test != "category":
@@ -107,9 +107,9 @@ class Wording(Struct, frozen=True, cache_hash=True):
             shown, detail = value, f"{detail}{value:{style}} {self.unit}".strip()
         elif not isnan(value) and self.categories:
             detail = self.categories[int(value)]
-        return Change(bool(firing), int(time), int(since), SEVERITIES[int(severity)], shown, detail, int(reopened))
+        return Transition(bool(firing), int(time), int(since), SEVERITIES[int(severity)], shown, detail, int(reopened))
 
     def alerts(self, subject: str, rows: Floats) -> list[Alert]:
-        case = Case(subject, self.rule, self.source, None)
+        case = AlertKey(subject, self.rule, self.source, None)
         changes = map(self.change, rows.tolist())
         return [case.alert(change, case.episode(change), message=self.message) for change in changes]

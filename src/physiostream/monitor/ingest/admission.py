@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from physiostream.monitor.events import Event, Notice
-from physiostream.monitor.ingest.roster import Enrolment, enrolments, erasures
+from physiostream.monitor.ingest.roster import ERASURES, ROSTER, Enrolment
 from physiostream.monitor.samples.sample import Sample
 from physiostream.monitor.state.log import Log
 from physiostream.monitor.times import BEGINNING, DAY, END, MINUTE, stamp
@@ -16,14 +16,14 @@ _AHEAD_MS = {"wall": 5 * MINUTE, "samples": 366 * DAY}
 """How far past now a sample may be. An accelerated feed runs ahead of the wall, but no feed leaps a year."""
 
 
-class Gate:
+class AdmissionPolicy:
     def __init__(self, log: Log, clock: Clock, most_subjects: int) -> None:
         self._log, self._clock, self._most_subjects = log, clock, most_subjects
         self.subject_count = log.subject_count()
-        self.roster = {subject: enrolment for subject, _, enrolment in enrolments(log)}
-        self._erased = {subject: time for subject, _, time in erasures(log)}
+        self.roster = {subject: enrolment for subject, _, enrolment in ROSTER.all(log)}
+        self._erased = {subject: time for subject, _, time in ERASURES.all(log)}
 
-    def screen(self, samples: list[Sample], newest: dict[str, int], now: int, events: list[Event]) -> list[Sample]:
+    def filter(self, samples: list[Sample], newest: dict[str, int], now: int, events: list[Event]) -> list[Sample]:
         """Those of one subject's ordered samples that may enter. `newest` is the time of each signal so far."""
         name, is_new = samples[0].subject, not newest
         earliest, latest = BEGINNING, now + _AHEAD_MS[self._clock]
@@ -53,11 +53,11 @@ class Gate:
     def enrol(self, enrolment: Enrolment, now: int) -> None:
         known = self.roster.get(enrolment.subject)
         self.roster[enrolment.subject] = replace(enrolment, enrolled_at=known.enrolled_at if known else now)
-        enrolments(self._log).put(enrolment.subject, "", self.roster[enrolment.subject])
+        ROSTER.put(self._log, enrolment.subject, "", self.roster[enrolment.subject])
 
     def erase(self, name: str, now: int) -> None:
         self.subject_count -= bool(self._log.newest(name))
         self._log.erase(name)
         self.roster.pop(name, None)
         self._erased[name] = now
-        erasures(self._log).put(name, "", now)
+        ERASURES.put(self._log, name, "", now)

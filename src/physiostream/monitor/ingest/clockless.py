@@ -17,7 +17,7 @@ from physiostream.monitor.engine import Engine
 from physiostream.monitor.events import Event, Notice, Record, Reject
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.samples.sample import Label, RefusedError, Sample
-from physiostream.monitor.state.notes import Notes
+from physiostream.monitor.state.notes import NoteKind
 from physiostream.monitor.times import DAY, MINUTE, SECOND
 
 TOLERANCE_MS = 5 * SECOND
@@ -67,12 +67,16 @@ class Boot(Struct):
         return self.anchors[0] + max(map(max, self.movable.values())) if self.movable else 0
 
 
-class Boots:
+BOOTS = NoteKind("boot", Boot)
+LAST_BOOTS = NoteKind("last_boot", str)
+"""The id of each device's newest boot."""
+
+
+class UptimeResolver:
     """Call `times`, feed the engine, and then call `save`."""
 
     def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._notes, self._last_boots = Notes(engine.log, "boot", Boot), Notes(engine.log, "last_boot", str)
+        self._engine, self._log = engine, engine.log
 
     def times(self, waiting: list[tuple[str, Clockless]], now: int) -> list[int]:
         """Times for all the clockless samples that arrived together."""
@@ -102,17 +106,17 @@ class Boots:
         for key, boot in self._boots.items():
             if key in self._changed:
                 if key in self._new:
-                    boot.previous = self._last_boots.get(*key[:2])
-                    self._last_boots.put(*key)
+                    boot.previous = LAST_BOOTS.get(self._log, *key[:2])
+                    LAST_BOOTS.put(self._log, *key)
                 self._check_previous(key, boot, outcome)
                 if boot.movable and sum(map(len, boot.movable.values())) > MOST_MOVABLE:
                     boot.movable = None
-                self._notes.put(key[0], _note_key(*key[1:]), boot)
+                BOOTS.put(self._log, key[0], _note_key(*key[1:]), boot)
         outcome.events[:0] = self._events
 
     def _anchored(self, key: Key, latest: int, now: int) -> Boot:
         """`latest` is the latest that the boot can have been, going by this batch."""
-        boot = self._notes.get(key[0], _note_key(*key[1:]))
+        boot = BOOTS.get(self._log, key[0], _note_key(*key[1:]))
         if boot is None:
             self._new.add(key)
             return Boot([latest], now, {})
@@ -146,7 +150,7 @@ class Boots:
 
     def _check_previous(self, key: Key, boot: Boot, outcome: Outcome) -> None:
         """A boot that ended before any of its messages came promptly can never be placed. Say so, once."""
-        before = None if boot.previous is None else self._notes.get(key[0], _note_key(key[1], boot.previous))
+        before = None if boot.previous is None else BOOTS.get(self._log, key[0], _note_key(key[1], boot.previous))
         if before and (overlap := before.last_movable() - boot.anchors[0]) > TOLERANCE_MS:
             message = f"boot {boot.previous!r} overlaps the next; its times are at least {overlap // SECOND} s too late"
             outcome.events.append(Notice(key[0], "uncertain_times", message))

@@ -29,10 +29,10 @@ def parse_payload(payload: bytes) -> Any:
         raise RefusedError("malformed", f"the payload is not JSON: {error}") from None
 
 
-def flawless_samples(text: bytes | str, subject: str | None) -> list[Sample] | None:
+def decode_fast(text: bytes | str, subject: str | None) -> list[Sample] | None:
     """The samples of one record or an array of them, or None unless all are flawless.
 
-    >>> flawless_samples(b'{"signal": "leptin", "time": 1798880400, "value": 31.2, "unit": "ng/mL"}', "p01")[0].value
+    >>> decode_fast(b'{"signal": "leptin", "time": 1798880400, "value": 31.2, "unit": "ng/mL"}', "p01")[0].value
     31.2
     """
     if len(text) > MAX_PAYLOAD_BYTES:

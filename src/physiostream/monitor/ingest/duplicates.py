@@ -11,7 +11,7 @@ from physiostream.monitor.times import stamp
 _STANDING = {None: 0, "correct": 1, "retract": 2}
 
 
-def admit(log: Log, samples: Sequence[Sample], newest: int, outcome: Outcome) -> Sequence[Sample]:
+def store_new(log: Log, samples: Sequence[Sample], newest: int, outcome: Outcome) -> Sequence[Sample]:
     """Log ordered `samples` of one subject and signal, whose newest so far is at `newest`. Give those that count."""
     first, last = samples[0], samples[-1]
     if first.time > newest and (first is last or len({one.time for one in samples}) == len(samples)):

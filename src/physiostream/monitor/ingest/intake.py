@@ -6,19 +6,20 @@ from typing import Any, Protocol
 
 from physiostream.monitor.engine import Engine
 from physiostream.monitor.events import Record, Reject
-from physiostream.monitor.ingest.clockless import Boots, Clockless
-from physiostream.monitor.ingest.decode import flawless_samples, parse_payload
+from physiostream.monitor.ingest.clockless import Clockless, UptimeResolver
+from physiostream.monitor.ingest.decode import decode_fast, parse_payload
 from physiostream.monitor.ingest.duplicates import is_corrected_otherwise
 from physiostream.monitor.ingest.formats import FORMATS
 from physiostream.monitor.ingest.formats.mapping import DeviceMapping, mapped_items
 from physiostream.monitor.ingest.receipts import receipts
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.samples.sample import SUBJECT_ID, RefusedError, Sample, checked_subject, parse_sample
+from physiostream.monitor.topics import Topics
 
 MAX_SAMPLES_A_MESSAGE = 100_000
 
 
-class Delivery(Protocol):
+class IncomingMessage(Protocol):
     topic: str
     payload: bytes
     retained: bool
@@ -36,11 +37,11 @@ class _Batch:
 
 class Intake:
     def __init__(self, engine: Engine, prefix: str = "physio", devices: Sequence[DeviceMapping] = ()) -> None:
-        self._engine, self._inbox, self._devices = engine, f"{prefix}/in/", devices
-        self._boots = Boots(engine)
-        self.topics = list(dict.fromkeys([f"{self._inbox}#", *(device.topic for device in devices)]))
+        self._engine, self._topics, self._devices = engine, Topics(prefix), devices
+        self._boots = UptimeResolver(engine)
+        self.topics = list(dict.fromkeys([self._topics.samples("#"), *(device.topic for device in devices)]))
 
-    def take(self, messages: Iterable[Delivery], now: int, arrived: int | None = None) -> Outcome:
+    def take(self, messages: Iterable[IncomingMessage], now: int, arrived: int | None = None) -> Outcome:
         """Feed the engine. Bad input becomes rejects, and sinks nothing else.
 
         `arrived` is for messages that were kept from earlier. An uptime or a relative time counts from then.
@@ -79,11 +80,11 @@ class Intake:
             if self._devices and (items := mapped_items(self._devices, topic, payload)) is not None:
                 _parse(items, None, batch)
                 return
-            if not topic.startswith(self._inbox):  # a broker's session keeps the subscriptions of earlier configs
-                raise RefusedError("unknown_topic", f"{topic[:200]!r} is not {self._inbox}SUBJECT or a device's topic")
-            name, _, standard = topic.removeprefix(self._inbox).partition("/")
-            subject = checked_subject(name)
-            samples = None if standard else flawless_samples(payload, subject)
+            if (named := self._topics.parse_input(topic)) is None:  # a session keeps earlier configs' subscriptions
+                expected = self._topics.samples("SUBJECT")
+                raise RefusedError("unknown_topic", f"{topic[:200]!r} is not {expected} or a device's topic")
+            subject, standard = checked_subject(named.subject), named.standard
+            samples = None if standard else decode_fast(payload, subject)
             if samples and len(samples) <= MAX_SAMPLES_A_MESSAGE:
                 batch.samples += samples
             else:

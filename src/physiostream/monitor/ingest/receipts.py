@@ -8,11 +8,12 @@ import msgspec
 from physiostream.monitor.events import Event, Ranges, Receipt, Reject
 from physiostream.monitor.samples.sample import Sample
 from physiostream.monitor.state.log import Log
+from physiostream.monitor.state.notes import NoteKind
 
 MAX_RANGES = 256
 """Past this many, the lowest are forgotten. They then count as missing, and resending them is harmless."""
-_NOTE = "seqs"
-_encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder(tuple[Ranges, Ranges]).decode
+SEQUENCES = NoteKind("seqs", tuple[Ranges, Ranges])
+"""For each boot of a device, the numbers that were stored and those that were refused."""
 
 Boot = tuple[str, str, str]
 """A subject, a device and a boot id."""
@@ -36,17 +37,17 @@ def receipts(log: Log, samples: Iterable[Sample], events: Iterable[Event]) -> It
 
 
 def _receipt(log: Log, boot: Boot, newly_stored: set[int], newly_refused: set[int]) -> Receipt:
-    subject, key = boot[0], _encode(boot[1:]).decode()
-    known = log.note(_NOTE, subject, key)
-    stored, refused = _decode(known) if known else ([], [])
+    subject, key = boot[0], msgspec.json.encode(boot[1:]).decode()
+    known = SEQUENCES.get(log, subject, key)
+    stored, refused = known or ([], [])
     settled = stored = _union(stored, [(seq, seq) for seq in newly_stored])
     if refused or newly_refused:
         refused = _without(_union(refused, [(seq, seq) for seq in newly_refused]), stored)
         settled = _union(stored, refused)
-    note = _encode((stored[-MAX_RANGES:], refused[-MAX_RANGES:]))
+    note = stored[-MAX_RANGES:], refused[-MAX_RANGES:]
     # A subject without samples, such as one that was erased, must leave nothing in the store.
     if note != known and (stored or log.newest(subject)):
-        log.put_note(_NOTE, subject, key, note)
+        SEQUENCES.put(log, subject, key, note)
     return Receipt(*boot, stored, refused, _without([(1, settled[-1][1])], settled))
 
 

@@ -8,8 +8,7 @@ from msgspec import Meta, Struct
 from physiostream.monitor.samples.details.profile import time_zone
 from physiostream.monitor.samples.sample import checked_subject
 from physiostream.monitor.samples.signals import SIGNALS
-from physiostream.monitor.state.log import Log
-from physiostream.monitor.state.notes import Notes
+from physiostream.monitor.state.notes import NoteKind
 from physiostream.monitor.times import END, from_datetime
 
 
@@ -41,10 +40,6 @@ class Enrolment(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=T
         return midnight(self.start, 0) if self.start else self.enrolled_at, midnight(self.end, 1) if self.end else END
 
 
-def enrolments(log: Log) -> Notes[Enrolment]:
-    return Notes(log, "roster", Enrolment)
-
-
-def erasures(log: Log) -> Notes[int]:
-    """When each erased subject was erased."""
-    return Notes(log, "erased", int)
+ROSTER = NoteKind("roster", Enrolment)
+ERASURES = NoteKind("erased", int)
+"""When each erased subject was erased."""

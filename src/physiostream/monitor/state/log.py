@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from physiostream.estimators.kernel import Floats
-from physiostream.monitor.alerts.transitions import Wording
+from physiostream.monitor.alerts.transitions import AlertFormat
 from physiostream.monitor.events import Alert
 from physiostream.monitor.readings import Readings
 from physiostream.monitor.samples.sample import Sample
+from physiostream.monitor.state.notes import NoteWriter
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,7 @@ class Provenance:
         return f"{self.track}/{self.version}/{self.fingerprint}"
 
 
-class Log(Protocol):
+class Log(NoteWriter, Protocol):
     """Every read sees every earlier write. Whoever drives the engine decides when they are committed."""
 
     def subject_count(self) -> int: ...
@@ -58,20 +59,11 @@ class Log(Protocol):
     def record_alert(self, alert: Alert, *, notified: bool) -> None:
         """A change that was notified replaces one with its id. One that was not never does."""
 
-    def file_changes(self, subject: str, wording: Wording, changes: Floats) -> None:
+    def record_history(self, subject: str, alert_format: AlertFormat, changes: Floats) -> None:
         """Rows of `CHANGE` that nobody was told. A recorded alert with the same id stands in a row's place."""
 
     def notified_alerts(self, subject: str, rule: str, since: int) -> list[Alert]: ...
 
     def drop_unnotified_alerts(self, subject: str, rule: str, since: int) -> None: ...
-
-    def note(self, kind: str, subject: str, key: str) -> bytes | None:
-        """Notes are small JSON documents, such as a live alert's state or a roster entry."""
-
-    def notes(self, kind: str) -> Iterable[tuple[str, str, bytes]]:
-        """The subject, key and document of each."""
-
-    def put_note(self, kind: str, subject: str, key: str, data: bytes | None) -> None:
-        """None deletes it."""
 
     def erase(self, subject: str) -> None: ...

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 
 from physiostream.estimators.kernel import Floats
-from physiostream.monitor.alerts.transitions import Wording
+from physiostream.monitor.alerts.transitions import AlertFormat
 from physiostream.monitor.events import Alert
 from physiostream.monitor.readings import Readings
 from physiostream.monitor.samples.sample import Sample
@@ -74,7 +74,7 @@ class MemoryLog:
         if notified and self._history:
             self._subjects[alert.subject].alerts[alert.id] = alert
 
-    def file_changes(self, subject: str, wording: Wording, changes: Floats) -> None:
+    def record_history(self, subject: str, alert_format: AlertFormat, changes: Floats) -> None:
         pass
 
     def notified_alerts(self, subject: str, rule: str, since: int) -> list[Alert]:

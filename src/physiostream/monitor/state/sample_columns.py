@@ -16,7 +16,7 @@ _CHANNELS = {name: channel for channel, name in enumerate(SIGNALS)}
 _origin = attrgetter("signal", "device", "action")
 
 
-class Arrival(Struct, gc=False):
+class SampleColumns(Struct, gc=False):
     """Some of a subject's samples, in order."""
 
     samples: Sequence[Sample]
@@ -28,11 +28,11 @@ class Arrival(Struct, gc=False):
     """They are many, and differ only in time and value."""
 
     @classmethod
-    def of(cls, samples: Sequence[Sample]) -> "Arrival":
-        return next(arrivals([samples]))
+    def of(cls, samples: Sequence[Sample]) -> "SampleColumns":
+        return next(columns_of_groups([samples]))
 
 
-def arrivals(groups: Sequence[Sequence[Sample]]) -> Iterator[Arrival]:
+def columns_of_groups(groups: Sequence[Sequence[Sample]]) -> Iterator[SampleColumns]:
     """One for each group. They are cut from long columns, since a new array costs far more than a slice."""
     samples, start = list(chain.from_iterable(groups)), 0
     times = np.array([sample.time for sample in samples], np.int64).astype(np.float64)
@@ -41,4 +41,4 @@ def arrivals(groups: Sequence[Sequence[Sample]]) -> Iterator[Arrival]:
     for group in groups:
         own = slice(start, start := start + len(group))
         is_one_run = len(group) > _SHORTEST_RUN and len(set(map(_origin, group))) == 1
-        yield Arrival(group, times[own], channels[own], values[own], is_one_run)
+        yield SampleColumns(group, times[own], channels[own], values[own], is_one_run)

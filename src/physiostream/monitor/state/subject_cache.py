@@ -8,8 +8,8 @@ from physiostream.monitor.alerts.rulebook import RuleSet
 from physiostream.monitor.events import Event, Notice
 from physiostream.monitor.settings import Limits
 from physiostream.monitor.state.log import Log
-from physiostream.monitor.state.rebuilds import Marks
-from physiostream.monitor.state.track_runner import Lane, Plan, TrackError
+from physiostream.monitor.state.rebuilds import RebuildQueue
+from physiostream.monitor.state.track_runner import TrackError, TrackRunner, TrackSpec
 from physiostream.monitor.times import END
 
 
@@ -19,12 +19,12 @@ class Subject:
     rules: RuleSet
     newest: dict[str, int]
     """The time of the newest sample of each signal."""
-    lanes: dict[str, Lane] = field(default_factory=dict)
+    runners: dict[str, TrackRunner] = field(default_factory=dict)
     used_at: int = 0
 
 
-class Residents:
-    def __init__(self, log: Log, marks: Marks, rules: Callable[[str], RuleSet], limits: Limits) -> None:
+class SubjectCache:
+    def __init__(self, log: Log, marks: RebuildQueue, rules: Callable[[str], RuleSet], limits: Limits) -> None:
         self._log, self._marks, self._rules, self._limits = log, marks, rules, limits
         self.subjects: OrderedDict[str, Subject] = OrderedDict()
         """The one that has been idle longest is first."""
@@ -47,30 +47,32 @@ class Residents:
                 return
             del self.subjects[oldest.name]
 
-    def lane(self, subject: Subject, plan: Plan, since: int, now: int, events: list[Event]) -> Lane | None:
+    def runner(
+        self, subject: Subject, spec: TrackSpec, since: int, now: int, events: list[Event]
+    ) -> TrackRunner | None:
         """None while it is quarantined. It then misses the samples from `since` on."""
-        name, track = subject.name, plan.track
-        if lane := subject.lanes.get(track.name):
-            return lane
+        name, track = subject.name, spec.track
+        if runner := subject.runners.get(track.name):
+            return runner
         if self._marks.is_suspended(name, track.name):
             self._marks.suspend(name, track.name, since, now)
             return None
         has_history = any(signal in subject.newest for signal in track.signals)
         saved = self._log.checkpoint(name, track.name, END) if has_history else None
-        lane = Lane(plan, name, subject.rules.watches.get(track.name, ()), saved)
+        runner = TrackRunner(spec, name, subject.rules.evaluators.get(track.name, ()), saved)
         try:
-            for _ in lane.catch_up(self._log) if has_history else ():
+            for _ in runner.catch_up(self._log) if has_history else ():
                 pass  # their readings are stored already, perhaps by another version
         except TrackError as error:
-            events.append(self.quarantine(subject, plan, min(since, lane.position[0]), error, now))
+            events.append(self.quarantine(subject, spec, min(since, runner.position[0]), error, now))
             return None
         # If its newest samples were taken out, new readings will land among theirs until the rebuild.
-        self._marks.reach_back(name, track.name, lane.position[0])
-        subject.lanes[track.name] = lane
-        return lane
+        self._marks.extend_back(name, track.name, runner.position[0])
+        subject.runners[track.name] = runner
+        return runner
 
-    def quarantine(self, subject: Subject, plan: Plan, since: int, error: TrackError, now: int) -> Notice:
-        subject.lanes.pop(plan.track.name, None)
-        self._marks.suspend(subject.name, plan.track.name, since, now)
-        message = f"track {plan.track.name} raised {error}; its samples are stored, and it is tried again at a restart"
+    def quarantine(self, subject: Subject, spec: TrackSpec, since: int, error: TrackError, now: int) -> Notice:
+        subject.runners.pop(spec.track.name, None)
+        self._marks.suspend(subject.name, spec.track.name, since, now)
+        message = f"track {spec.track.name} raised {error}; its samples are stored, and it is tried again at a restart"
         return Notice(subject.name, "quarantined", message)

@@ -11,12 +11,12 @@ import numpy as np
 from msgspec import Struct
 
 from physiostream.estimators.kernel import Floats
-from physiostream.monitor.alerts.evaluator import Condition, Trail, Watch
+from physiostream.monitor.alerts.evaluator import RateWindow, RuleEvaluator, RuleState
 from physiostream.monitor.readings import Readings
 from physiostream.monitor.samples.sample import Sample
 from physiostream.monitor.samples.signals import SIGNALS
 from physiostream.monitor.state.log import Log, Provenance
-from physiostream.monitor.state.sample_columns import Arrival
+from physiostream.monitor.state.sample_columns import SampleColumns
 from physiostream.monitor.times import BEGINNING, END
 from physiostream.monitor.track import Block, Track, sample_order
 
@@ -29,7 +29,7 @@ class TrackError(Exception):
     """A track's own code raised."""
 
 
-class Plan:
+class TrackSpec:
     """What all the lanes of a track share."""
 
     def __init__(self, track: Track, *, stored: bool) -> None:
@@ -49,7 +49,7 @@ class Plan:
         return not self.track.waits_for or any(signal in self.track.waits_for for signal in signals)
 
 
-class Feeder(Struct, array_like=True, gc=False):
+class ActiveDevice(Struct, array_like=True, gc=False):
     """The device whose samples of a streamed signal feed the track."""
 
     device: str
@@ -63,59 +63,64 @@ class Checkpoint(Struct, array_like=True, gc=False):
     count: int
     position: tuple[int, str, str]
     state: bytes
-    feeders: dict[str, Feeder]
-    conditions: dict[str, tuple[bytes, Trail]]
+    active_devices: dict[str, ActiveDevice]
+    rule_states: dict[str, tuple[bytes, RateWindow]]
 
 
 class Step(Struct, gc=False):
-    """What one block gave: rows for each of the track's readings, and what `Watch.follow` gave other than None."""
+    """What one block gave: rows for each of the track's readings, and each rule's transitions."""
 
     rows: Sequence[Floats]
-    changes: dict[Watch, Floats]
+    changes: dict[RuleEvaluator, Floats]
 
 
-class Lane:
-    def __init__(self, plan: Plan, subject: str, watches: Sequence[tuple[int, Watch]], saved: bytes | None) -> None:
+class TrackRunner:
+    def __init__(
+        self, spec: TrackSpec, subject: str, evaluators: Sequence[tuple[int, RuleEvaluator]], saved: bytes | None
+    ) -> None:
         """Start from the checkpoint `saved`, or from nothing if it is missing, damaged or from another version."""
-        self.plan, self.subject = plan, subject
-        self.state = plan.track.start()
-        start = _decode(saved, plan) or Checkpoint("", 0, 0, (BEGINNING, "", ""), b"", {}, {})
+        self.spec, self.subject = spec, subject
+        self.state = spec.track.start()
+        start = _decode(saved, spec) or Checkpoint("", 0, 0, (BEGINNING, "", ""), b"", {}, {})
         if start.state:
             self.state = np.frombuffer(start.state, self.state.dtype).reshape(self.state.shape).copy()
-        self.position, self.count, self.feeders = start.position, start.count, start.feeders
-        self.watched = [(at, watch, Condition.restored(*start.conditions.get(watch.key, ()))) for at, watch in watches]
+        self.position, self.count, self.active_devices = start.position, start.count, start.active_devices
+        self.rule_states = [
+            (at, evaluator, RuleState.restored(*start.rule_states.get(evaluator.key, ())))
+            for at, evaluator in evaluators
+        ]
         """For each rule: the index of its reading, its watch, and where this subject stands with it."""
         self._saved_count, self._saved_number = start.count, start.number
         self._last_provisional = b""
 
     def would_change(self, late: Sample) -> bool:
         """Whether a sample from before `position` matters. A standby device's does not."""
-        feeder, takeover_ms = self.feeders.get(late.signal), self.plan.takeover_ms.get(late.signal)
-        if feeder is None or takeover_ms is None:
+        active, takeover_ms = self.active_devices.get(late.signal), self.spec.takeover_ms.get(late.signal)
+        if active is None or takeover_ms is None:
             return takeover_ms is not None
-        return late.device == feeder.device or not feeder.unbroken_since < late.time < feeder.last + takeover_ms
+        return late.device == active.device or not active.unbroken_since < late.time < active.last + takeover_ms
 
-    def advance(self, arrival: Arrival) -> Step | None:
+    def advance(self, columns: SampleColumns) -> Step | None:
         """Take samples from after `position`."""
-        samples = arrival.samples
-        if arrival.is_one_run:  # once its first sample is taken so are the rest, and only the last moves the feeder
+        samples = columns.samples
+        if columns.is_one_run:  # once its first sample is taken so are the rest, and only the last moves the feeder
             taken = samples if self._take(samples[:1]) and self._take(samples[-1:]) else self._take(samples)
         else:
             taken = self._take(samples)
         if not taken:
             return None
         if len(taken) == len(samples):
-            block = Block(arrival.times, self.plan.channels[arrival.channels], arrival.values, taken)
+            block = Block(columns.times, self.spec.channels[columns.channels], columns.values, taken)
         else:
-            block = Block.of(taken, self.plan.track.signals)
+            block = Block.of(taken, self.spec.track.signals)
         self.position = sample_order(taken[-1])
         self.count += len(taken)
         changes = {}
         try:
-            rows = self.plan.track.update(self.state, block)
-            for index, watch, condition in self.watched:
-                if len(rows[index]) and (found := watch.follow(condition, rows[index])) is not None:
-                    changes[watch] = found
+            rows = self.spec.track.update(self.state, block)
+            for index, evaluator, rule_state in self.rule_states:
+                if len(rows[index]) and (found := evaluator.evaluate(rule_state, rows[index])) is not None:
+                    changes[evaluator] = found
         except Exception as error:
             raise TrackError(type(error).__name__) from error
         return Step(rows, changes)
@@ -123,16 +128,16 @@ class Lane:
     def catch_up(self, log: Log) -> Iterator[Step]:
         """Run the log's samples from after `position`."""
         start = self.position
-        logged = [log.samples(self.subject, signal, start[0], END) for signal in self.plan.track.signals]
+        logged = [log.samples(self.subject, signal, start[0], END) for signal in self.spec.track.signals]
         samples = dropwhile(lambda sample: sample_order(sample) <= start, heapq.merge(*logged, key=sample_order))
         while some := list(islice(samples, _SAMPLES_AT_ONCE)):
-            if step := self.advance(Arrival.of(some)):
+            if step := self.advance(SampleColumns.of(some)):
                 yield step
                 self.checkpoint(log)
 
     def provisional(self, now: int) -> list[Readings]:
         """What the wall clock says is overdue, unless it has been given before."""
-        track = self.plan.track
+        track = self.spec.track
         try:
             blocks = track.provisional(self.state, now)
         except Exception as error:
@@ -148,35 +153,35 @@ class Lane:
         if self.count - self._saved_count < CHECKPOINT_EVERY:
             return
         self._saved_count, self._saved_number = self.count, (number := self._saved_number + 1)
-        conditions = {watch.key: (its.standing.tobytes(), its.trail) for _, watch, its in self.watched}
-        fingerprint, state = self.plan.made_by.fingerprint, self.state.tobytes()
-        saved = Checkpoint(fingerprint, number, self.count, self.position, state, self.feeders, conditions)
+        rule_states = {evaluator.key: (its.record.tobytes(), its.window) for _, evaluator, its in self.rule_states}
+        fingerprint, state = self.spec.made_by.fingerprint, self.state.tobytes()
+        saved = Checkpoint(fingerprint, number, self.count, self.position, state, self.active_devices, rule_states)
         # Slots rotate like the Towers of Hanoi: a few checkpoints reach all the way back, and are dense near now.
         slot = (number & -number).bit_length()
-        log.save_checkpoint(self.subject, self.plan.track.name, slot, self.position[0], msgspec.msgpack.encode(saved))
+        log.save_checkpoint(self.subject, self.spec.track.name, slot, self.position[0], msgspec.msgpack.encode(saved))
 
     def _take(self, samples: Sequence[Sample]) -> list[Sample]:
         """The samples of this track's signals, and of a streamed signal only those of one device at a time."""
-        taken, feeders, takeovers = [], self.feeders, self.plan.takeover_ms
+        taken, active_devices, takeovers = [], self.active_devices, self.spec.takeover_ms
         for sample in samples:
             takeover_ms = takeovers.get(sample.signal)
             if takeover_ms is None or sample.action == "retract":
                 continue
             if takeover_ms:
-                feeder = feeders.get(sample.signal)
-                if feeder is None or sample.time - feeder.last >= takeover_ms:
-                    feeders[sample.signal] = Feeder(sample.device, sample.time, sample.time)
-                elif sample.device == feeder.device:
-                    feeder.last = sample.time
+                active = active_devices.get(sample.signal)
+                if active is None or sample.time - active.last >= takeover_ms:
+                    active_devices[sample.signal] = ActiveDevice(sample.device, sample.time, sample.time)
+                elif sample.device == active.device:
+                    active.last = sample.time
                 else:
                     continue
             taken.append(sample)
         return taken
 
 
-def _decode(saved: bytes | None, plan: Plan) -> Checkpoint | None:
+def _decode(saved: bytes | None, spec: TrackSpec) -> Checkpoint | None:
     try:
         checkpoint = msgspec.msgpack.decode(saved or b"", type=Checkpoint)
     except msgspec.DecodeError:
         return None
-    return checkpoint if checkpoint.fingerprint == plan.made_by.fingerprint else None
+    return checkpoint if checkpoint.fingerprint == spec.made_by.fingerprint else None

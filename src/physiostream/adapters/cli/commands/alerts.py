@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from physiostream.adapters.cli.options import ConfigOption, Format, FormatOption, PlaceOption
+from physiostream.adapters.cli.options import ConfigOption, Format, FormatOption, LocationOption
 from physiostream.adapters.cli.output import show
 from physiostream.adapters.errors import UserError
 
@@ -22,7 +22,7 @@ EpisodeOption = Annotated[str | None, typer.Option(metavar="ID", help="Only this
 
 @alerts.command("list")
 def list_alerts(
-    data: PlaceOption = None,
+    data: LocationOption = None,
     subject: Annotated[str | None, typer.Option(metavar="ID", help="Only this subject.")] = None,
     since: Annotated[
         str | None, typer.Option(metavar="WHEN", help='The history instead, from "24 h" ago or from 2027-01-31 (UTC).')
@@ -34,11 +34,11 @@ def list_alerts(
     from physiostream.adapters.notify import status
     from physiostream.adapters.store import queries
     from physiostream.adapters.store.exports import COLUMNS
-    from physiostream.adapters.store.location import place_of
+    from physiostream.adapters.store.location import location_of
 
     if deliveries and (since or subject):
         raise UserError("--deliveries goes with neither --since nor --subject")
-    with queries.reading(place_of(data)) as reader:
+    with queries.snapshot(location_of(data)) as reader:
         if subject:
             queries.require_known(reader, subject)
         if deliveries:
@@ -61,7 +61,7 @@ def ack(
     subject: SubjectArgument,
     rule: RuleArgument = None,
     episode: EpisodeOption = None,
-    data: PlaceOption = None,
+    data: LocationOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Stop an alert's repeats and escalation. It is sent again only if it gets worse."""
@@ -74,7 +74,7 @@ def snooze(
     rule: RuleArgument = None,
     duration: Annotated[str, typer.Option("--for", metavar="TIME", help='Such as "30 min" or 2h.')] = "1 h",
     episode: EpisodeOption = None,
-    data: PlaceOption = None,
+    data: LocationOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Keep an alert quiet for a while, unless it gets worse."""
@@ -93,7 +93,7 @@ def snooze(
 def test(
     names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="By default, all.")] = None,
     config: ConfigOption = None,
-    data: PlaceOption = None,
+    data: LocationOption = None,
     style: FormatOption = Format.table,
 ) -> None:
     """Send a test alert to every subscription, even in its quiet hours. The status is 1 if any fails."""
@@ -101,14 +101,14 @@ def test(
 
     from physiostream.adapters.config.load import load_config
     from physiostream.adapters.notify.delivery_check import try_all
-    from physiostream.adapters.store.location import place_of
+    from physiostream.adapters.store.location import location_of
 
     settings = load_config(config)
     if not settings.subscriptions:
         raise UserError("there is no subscription to test; give --config a file with [subscriptions.NAME]")
     for name in set(names or ()) - settings.subscriptions.keys():
         raise UserError(f"{name!r} is none of {', '.join(settings.subscriptions)}")
-    results = asyncio.run(try_all(settings, names or list(settings.subscriptions), place_of(data)))
+    results = asyncio.run(try_all(settings, names or list(settings.subscriptions), location_of(data)))
     show(results, style)
     raise typer.Exit(int(any(result["error"] for result in results)))
 
@@ -116,10 +116,11 @@ def test(
 def _respond(
     data: str | None, config: Path | None, subject: str, rule: str | None, episode: str | None, snooze_ms: int | None
 ) -> int:
-    from physiostream.adapters.live.commands import Respond, engine_at
-    from physiostream.adapters.store.location import place_of
+    from physiostream.adapters.live.commands import Respond
+    from physiostream.adapters.runtime.engine_access import engine_at
+    from physiostream.adapters.store.location import location_of
 
-    with engine_at(place_of(data), config) as ask:
+    with engine_at(location_of(data), config) as ask:
         count = ask([Respond(subject, rule, episode, snooze_ms)])[0].count
     if not count:
         raise UserError(f"{subject!r} has no such open alert; see `physiostream alerts list`")

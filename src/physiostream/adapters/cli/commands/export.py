@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from physiostream.adapters.cli.options import ConfigOption, DataOption, Format, FormatOption, PlaceOption
+from physiostream.adapters.cli.options import ConfigOption, DataOption, Format, FormatOption, LocationOption
 from physiostream.adapters.cli.output import show
 
 app = typer.Typer()
@@ -27,14 +27,14 @@ class What(StrEnum):
 
 @app.command()
 def export(
-    what: What, data: PlaceOption = None, subject: SubjectsOption = None, style: FormatOption = Format.table
+    what: What, data: LocationOption = None, subject: SubjectsOption = None, style: FormatOption = Format.table
 ) -> None:
     """Print what is stored, whether or not the engine is running. Exported samples replay."""
     from physiostream.adapters.store import queries
     from physiostream.adapters.store.exports import COLUMNS, exported
-    from physiostream.adapters.store.location import place_of
+    from physiostream.adapters.store.location import location_of
 
-    with queries.reading(place_of(data)) as reader:
+    with queries.snapshot(location_of(data)) as reader:
         show(exported(reader, what, subject), style, COLUMNS[what])
 
 
@@ -51,17 +51,18 @@ def backup(
 
 
 @app.command()
-def recompute(data: PlaceOption = None, subject: SubjectsOption = None, config: ConfigOption = None) -> None:
+def recompute(data: LocationOption = None, subject: SubjectsOption = None, config: ConfigOption = None) -> None:
     """Replace stored readings with those of the present models and settings. It notifies nobody."""
     from contextlib import closing
 
-    from physiostream.adapters.live.commands import Recompute, engine_at
+    from physiostream.adapters.live.commands import Recompute
+    from physiostream.adapters.runtime.engine_access import engine_at
     from physiostream.adapters.store.exports import chosen
-    from physiostream.adapters.store.location import place_of, visit
+    from physiostream.adapters.store.location import location_of, open_shared
     from physiostream.adapters.store.reader import Reader
 
-    with closing(visit(place_of(data))) as database:
+    with closing(open_shared(location_of(data))) as database:
         subjects = chosen(Reader(database), subject)
-    with engine_at(place_of(data), config) as ask:
+    with engine_at(location_of(data), config) as ask:
         count = sum(ask([Recompute(name)])[0].count for name in subjects)
     log.info("recomputed %d readings of %d subjects", count, len(subjects))

@@ -11,7 +11,7 @@ from physiostream.adapters.cli.options import (
     DateOrderOption,
     Format,
     FormatOption,
-    PlaceOption,
+    LocationOption,
     SubjectOption,
     TimezoneOption,
 )
@@ -34,7 +34,7 @@ def import_files(
     subject: SubjectOption = None,
     timezone: TimezoneOption = None,
     date_order: DateOrderOption = None,
-    data: PlaceOption = None,
+    data: LocationOption = None,
     config: ConfigOption = None,
     style: FormatOption = Format.table,
 ) -> None:
@@ -46,17 +46,17 @@ def import_files(
     from physiostream.adapters.cli.import_report import ImportReport
     from physiostream.adapters.cli.sorted_files import SortedFiles
     from physiostream.adapters.offline.imports.jobs import dry_run_files, list_imports, load_files, undo_import
-    from physiostream.adapters.store.location import place_of
+    from physiostream.adapters.store.location import location_of
 
-    place = place_of(data)
+    location = location_of(data)
     if undo is not None and not dry_run:
-        log.info("removed %d samples", undo_import(undo, place, config))
+        log.info("removed %d samples", undo_import(undo, location, config))
     elif not files:
-        show(list_imports(place, undo), style)
+        show(list_imports(location, undo), style)
     else:
         with ImportReport() as report:
             with progress() as add_bar, SortedFiles(files, subject, timezone, date_order, add_bar("Reading")) as read:
-                answers = (dry_run_files if dry_run else load_files)(read.samples, place, config)
+                answers = (dry_run_files if dry_run else load_files)(read.samples, location, config)
                 report.gather(read, answers, add_bar("Importing"))
             report.show(style, dry_run=dry_run)
         raise typer.Exit(1 if report.total.conflicting or report.total.refused else 0)

@@ -71,7 +71,7 @@ def simulate(
     async def publish() -> None:
         async with connected(settings) as client:
             log.info("publishing %d simulated people to %s at %g times real time", subjects, settings.endpoint(), speed)
-            log.info("published %d samples", await publish_feed(client, settings.prefix, feed, speed))
+            log.info("published %d samples", await publish_feed(client, settings.topics, feed, speed))
 
     run_until_stopped(publish())
 

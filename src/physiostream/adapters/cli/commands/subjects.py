@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from physiostream.adapters.cli.options import ConfigOption, DateOrderOption, Format, FormatOption, PlaceOption
+from physiostream.adapters.cli.options import ConfigOption, DateOrderOption, Format, FormatOption, LocationOption
 from physiostream.adapters.cli.output import show
 from physiostream.adapters.errors import UserError
 
@@ -18,38 +18,39 @@ log = logging.getLogger(__name__)
 
 
 @subjects.command("list")
-def list_subjects(data: PlaceOption = None, style: FormatOption = Format.table) -> None:
+def list_subjects(data: LocationOption = None, style: FormatOption = Format.table) -> None:
     """Show everybody who is on the roster or has sent samples."""
     from physiostream.adapters.store import queries
-    from physiostream.adapters.store.location import place_of
+    from physiostream.adapters.store.location import location_of
 
-    with queries.reading(place_of(data)) as reader:
+    with queries.snapshot(location_of(data)) as reader:
         show(queries.subjects(reader), style, queries.SUBJECT_COLUMNS)
-        _warn_of(queries.strangers(reader))
+        _warn_of(queries.unenrolled(reader))
 
 
 @subjects.command("import")
 def import_roster(
     file: Annotated[Path, typer.Argument(help="A table of subject, group, timezone, start, end and signals.")],
-    data: PlaceOption = None,
+    data: LocationOption = None,
     date_order: DateOrderOption = None,
     readmit: Annotated[bool, typer.Option("--readmit", help="Enrol erased ids again.")] = False,
     config: ConfigOption = None,
 ) -> None:
     """Add people to the roster, or replace their entries. One bad row refuses the whole file."""
     from physiostream.adapters.files.roster import read_roster
-    from physiostream.adapters.live.commands import Enrol, engine_at
+    from physiostream.adapters.live.commands import Enrol
+    from physiostream.adapters.runtime.engine_access import engine_at
     from physiostream.adapters.store import queries
-    from physiostream.adapters.store.location import place_of
+    from physiostream.adapters.store.location import location_of
 
-    roster, place = read_roster(file, date_order), place_of(data)
-    with engine_at(place, config, create=True) as ask:
-        with queries.reading(place) as reader:
+    roster, location = read_roster(file, date_order), location_of(data)
+    with engine_at(location, config, create=True) as ask:
+        with queries.snapshot(location) as reader:
             barred = set() if readmit else roster.keys() & queries.erased(reader) - queries.roster(reader).keys()
         ask([Enrol(subject, enrolment) for subject, enrolment in roster.items() if subject not in barred])
     log.info("enrolled: %d", len(roster) - len(barred))
-    with queries.reading(place) as reader:
-        _warn_of(queries.strangers(reader))
+    with queries.snapshot(location) as reader:
+        _warn_of(queries.unenrolled(reader))
     if barred:
         log.warning("left out, since they were erased: %s; --readmit enrols them again", _some(sorted(barred)))
         raise typer.Exit(1)
@@ -58,14 +59,14 @@ def import_roster(
 @subjects.command()
 def export(
     subject: Annotated[str | None, typer.Argument(metavar="[SUBJECT]")] = None,
-    data: PlaceOption = None,
+    data: LocationOption = None,
     style: FormatOption = Format.table,
 ) -> None:
     """Print the roster, or all that is stored about one person."""
     from physiostream.adapters.store import queries
-    from physiostream.adapters.store.location import place_of
+    from physiostream.adapters.store.location import location_of
 
-    with queries.reading(place_of(data)) as reader:
+    with queries.snapshot(location_of(data)) as reader:
         if subject is None:
             show(map(queries.roster_row, queries.roster(reader).values()), style, queries.ROSTER_COLUMNS)
         else:
@@ -77,22 +78,23 @@ def export(
 def erase(
     subject: Annotated[str, typer.Argument(metavar="SUBJECT")],
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
-    data: PlaceOption = None,
+    data: LocationOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Delete all of a person's data for good, clear their retained topics, and refuse their samples from now on."""
-    from physiostream.adapters.live.commands import Erase, engine_at
+    from physiostream.adapters.live.commands import Erase
+    from physiostream.adapters.runtime.engine_access import engine_at
     from physiostream.adapters.store import queries
-    from physiostream.adapters.store.location import place_of
+    from physiostream.adapters.store.location import location_of
 
-    place = place_of(data)
-    with queries.reading(place) as reader:
+    location = location_of(data)
+    with queries.snapshot(location) as reader:
         queries.require_known(reader, subject)
     if not yes and not sys.stdin.isatty():
         raise UserError("erasing cannot be undone, and there is no terminal to ask on; give --yes")
-    if not yes and not typer.confirm(f"Erase all data of {subject} in {place}? This cannot be undone.", err=True):
+    if not yes and not typer.confirm(f"Erase all data of {subject} in {location}? This cannot be undone.", err=True):
         raise UserError("nothing was erased")
-    with engine_at(place, config) as ask:
+    with engine_at(location, config) as ask:
         count = ask([Erase(subject)])[0].count
     log.info("erased %s" if count else "there is nothing more of %s to erase", subject)
     log.info("a running engine clears the retained topics; backups, exports and sent alerts are yours to delete")

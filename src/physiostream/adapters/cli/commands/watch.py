@@ -50,7 +50,7 @@ def watch(
         while True:
             try:
                 async with connected(settings) as client:
-                    events = await subscribe(client, settings.prefix, only or (), subject or ())
+                    events = await subscribe(client, settings.topics, only or (), subject or ())
                     log.info("watching %s", settings.endpoint())
                     has_connected = True
                     async for event in events:

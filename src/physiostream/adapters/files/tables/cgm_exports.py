@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from physiostream.adapters.files.tables import dates, names
 from physiostream.adapters.files.tables.cells import Row
 from physiostream.adapters.files.tables.layout import Found, Layout, anonymous
-from physiostream.adapters.files.tables.numbers import readings
+from physiostream.adapters.files.tables.numbers import interpretations
 from physiostream.monitor.events import Record
 from physiostream.monitor.samples.sample import Sample
 from physiostream.monitor.times import DAY, MINUTE
@@ -80,7 +80,7 @@ def _clarity_kind(header: Row, body: list[Row], time: int) -> int | None:
         if names.squashed(name) == "eventtype" or any(row[column] == "EGV" for row in body):
             return column
     after = time + 1
-    is_words = after < len(header) and all(row[after] and not readings(row[after]) for row in body[:20])
+    is_words = after < len(header) and all(row[after] and not interpretations(row[after]) for row in body[:20])
     return after if is_words and len(header) > 10 else None
 
 
@@ -136,7 +136,9 @@ class LibreView(_Export):
     def find(self, row: Row) -> Iterator[Found]:
         kind = _record_type(self.cell(row, "signal"))
         column = next((column for column in self.units if row[column]), None)
-        if column is None or (kind is None and not readings(row[column])):  # a title row has a name in that column
+        if column is None or (
+            kind is None and not interpretations(row[column])
+        ):  # a title row has a name in that column
             yield "rows with no glucose value, such as notes, food and insulin"
         elif kind == self._KETONE or column in self._ketone_columns:
             yield "ketone readings"

@@ -11,7 +11,7 @@ import msgspec
 from physiostream.adapters.files.tables import dates, names
 from physiostream.adapters.files.tables.cells import MISSING, Row
 from physiostream.adapters.files.tables.layout import Found, Layout, roles
-from physiostream.adapters.files.tables.numbers import readings
+from physiostream.adapters.files.tables.numbers import interpretations
 from physiostream.monitor.events import Record
 from physiostream.monitor.samples.sample import RefusedError
 from physiostream.monitor.samples.signals import SIGNALS
@@ -31,7 +31,7 @@ class NoLayoutError(ValueError):
 
 def familiarity(row: Row) -> int:
     """How much `row` looks like a header."""
-    if any(readings(cell) or dates.looks_like_date(cell) for cell in row):
+    if any(interpretations(cell) or dates.looks_like_date(cell) for cell in row):
         return 0
     known = [column for column, name in enumerate(row) if names.measure(name) or names.squashed(name) in _all_fields()]
     return len({*known, *roles(row).values()})
@@ -211,7 +211,7 @@ def _is_clock(cell: str) -> bool:
 
 
 def _is_moment(cell: str) -> bool:
-    return dates.looks_like_date(cell) or any(number > 10_000 for number in readings(cell).values())
+    return dates.looks_like_date(cell) or any(number > 10_000 for number in interpretations(cell).values())
 
 
 def _quantity(signal: str, value: str, unit: str | None) -> Record:

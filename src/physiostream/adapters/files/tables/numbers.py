@@ -22,10 +22,10 @@ class AmbiguousError(ValueError):
     """The file does not say which of two things a cell means. The message says how to settle it."""
 
 
-def readings(text: str) -> dict[str, float]:
+def interpretations(text: str) -> dict[str, float]:
     """What `text` means under each decimal mark that fits it.
 
-    >>> readings("1,234"), readings("1.234,5"), readings("soon")
+    >>> interpretations("1,234"), interpretations("1.234,5"), interpretations("soon")
     ({'.': 1234.0, ',': 1.234}, {',': 1234.5}, {})
     """
     text = unicodedata.normalize("NFKC", text).replace("−", "-").strip()
@@ -49,7 +49,7 @@ class Numbers:
                 return number if math.isfinite(number) and "_" not in text else None
             except ValueError:
                 pass
-        found = readings(text)
+        found = interpretations(text)
         if len(set(found.values())) < 2:
             return next(iter(found.values()), None)
         mark = self._mark or self._usual_mark(text)
@@ -77,7 +77,7 @@ class Numbers:
         for cell in self._cells():
             if type(cell) is Typed or not ("." in cell or "," in cell):
                 hundreds = hundreds or bool(_HUNDREDS.fullmatch(cell))
-            elif len(found := readings(cell.lstrip("<>=≤≥ "))) == 1:
+            elif len(found := interpretations(cell.lstrip("<>=≤≥ "))) == 1:
                 marks.update(found)
                 evidence += 1
                 if evidence == _ENOUGH_EVIDENCE:

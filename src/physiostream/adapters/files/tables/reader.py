@@ -15,7 +15,7 @@ from physiostream.adapters.files.tables.cells import TITLE_ROWS, Row, Sheet, is_
 from physiostream.adapters.files.tables.cgm_exports import Nightscout, export_layout
 from physiostream.adapters.files.tables.generic import NoLayoutError, Plain, familiarity
 from physiostream.adapters.files.tables.layout import Layout, unescaped
-from physiostream.adapters.files.tables.numbers import AmbiguousError, Numbers, readings
+from physiostream.adapters.files.tables.numbers import AmbiguousError, Numbers, interpretations
 from physiostream.adapters.files.tables.zones import Clock, Written
 from physiostream.monitor.events import Record, Reject
 from physiostream.monitor.samples.sample import SUBJECT_ID, RefusedError, Sample, parse_sample
@@ -78,7 +78,7 @@ def _recognise(sheet: Sheet) -> tuple[int, int, Layout]:
 def _with_units(header: Row, below: Row) -> Row | None:
     """The header joined with the row below it, if that row holds units and no data."""
     measures = [names.measure(name) if unit else None for name, unit in zip(header, below, strict=True)]
-    if not any(measures) or any(readings(cell) or dates.looks_like_date(cell) for cell in below):
+    if not any(measures) or any(interpretations(cell) or dates.looks_like_date(cell) for cell in below):
         return None
     return [
         f"{name} ({unit.strip('()[]')})" if measure and measure.unit is None else name

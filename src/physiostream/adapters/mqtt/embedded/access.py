@@ -9,6 +9,7 @@ from paho.mqtt.matcher import MQTTMatcher
 
 from physiostream.adapters.config.mqtt import Account, MqttSettings
 from physiostream.adapters.errors import UserError
+from physiostream.monitor.topics import Topics
 
 
 def filter_tree() -> Any:
@@ -29,14 +30,14 @@ class Filters:
 
 
 class Rights:
-    def __init__(self, name: str, account: Account, prefix: str, inputs: Sequence[str]) -> None:
+    def __init__(self, name: str, account: Account, topics: Topics, inputs: Sequence[str]) -> None:
         self.name = name
-        self._prefix = f"{prefix}/"
+        self._prefix = topics.root
         self._own_inputs = Filters(topic for topic in inputs if topic.startswith(self._prefix))
         subject = account.subject or name
-        writes = {"device": [f"{prefix}/in/{subject}/#"], "reader": [], "full": ["#"]}[account.role]
+        writes = {"device": [topics.samples(subject, "#")], "reader": [], "full": ["#"]}[account.role]
         self._writes = Filters([*writes, *account.topics])
-        own = {f"{prefix}/receipts/{subject}", f"{prefix}/rejects/{subject}", f"{prefix}/status"}
+        own = {topics.event("receipt", subject), topics.event("reject", subject), topics.status}
         self._reads = own if account.role == "device" else None
 
     def may_write(self, topic: str) -> bool:
@@ -49,8 +50,8 @@ class Rights:
 
 class Accounts:
     def __init__(self, settings: MqttSettings, inputs: Sequence[str]) -> None:
-        self._rights = {name: Rights(name, each, settings.prefix, inputs) for name, each in settings.accounts.items()}
-        self._anyone = None if self._rights else Rights("", Account(role="full"), settings.prefix, inputs)
+        self._rights = {name: Rights(name, each, settings.topics, inputs) for name, each in settings.accounts.items()}
+        self._anyone = None if self._rights else Rights("", Account(role="full"), settings.topics, inputs)
         self._passwords = {name: _password(name, account) for name, account in settings.accounts.items()}
         self._certificates = bool(settings.listen_tls and settings.listen_tls.client_ca_file)
         if self._certificates and not self._rights:

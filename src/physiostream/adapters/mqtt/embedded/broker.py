@@ -18,7 +18,13 @@ from physiostream.adapters.errors import UserError
 from physiostream.adapters.live.inbox import Inbox
 from physiostream.adapters.live.transport import Incoming, Listener
 from physiostream.adapters.mqtt.embedded.access import Accounts, Filters
-from physiostream.adapters.mqtt.embedded.connection import CHUNK_BYTES, MALFORMED, Hub, Peer, RefusalError
+from physiostream.adapters.mqtt.embedded.connection import (
+    CHUNK_BYTES,
+    MALFORMED,
+    BrokerState,
+    ClientConnection,
+    RefusalError,
+)
 from physiostream.adapters.mqtt.embedded.routing import Message, Router
 
 log = logging.getLogger(__name__)
@@ -35,7 +41,7 @@ class EmbeddedBroker:
         self._settings = settings
         self._inbox = Inbox(lambda messages: self._listener.on_messages(messages), self._hang_up)
         self._router = Router()
-        self._hub = Hub(Accounts(settings, topics), Filters(topics), self._inbox, self._router, {})
+        self._broker = BrokerState(Accounts(settings, topics), Filters(topics), self._inbox, self._router, {})
         self._server: asyncio.Server | None = None
         self._connections: set[asyncio.Task[None]] = set()
         self._quiet_until = 0.0
@@ -65,9 +71,9 @@ class EmbeddedBroker:
 
     def acknowledge(self, messages: Sequence[Incoming]) -> None:
         for message in messages:
-            if answer := message.token:
-                answer.ready = True
-                answer.wake()
+            if ack := message.token:
+                ack.ready = True
+                ack.wake()
 
     def publish(
         self, topic: str, payload: bytes, *, retain: bool = False, on_sent: Callable[[], None] | None = None
@@ -91,11 +97,11 @@ class EmbeddedBroker:
         if self._server is None:
             return
         self.pause()
-        self.publish(self._settings.status_topic, OFFLINE, retain=True)
+        self.publish(self._settings.topics.status, OFFLINE, retain=True)
         self._server.close()
         self._server = None
         deadline = time.monotonic() + STOP_TIMEOUT_S
-        while time.monotonic() < deadline and not all(peer.is_idle for peer in self._hub.peers.values()):
+        while time.monotonic() < deadline and not all(client.is_idle for client in self._broker.connections.values()):
             await asyncio.sleep(0.01)
         self._hang_up()
         await asyncio.gather(*self._connections, return_exceptions=True)
@@ -123,7 +129,7 @@ class EmbeddedBroker:
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            await Peer(self._hub, reader, writer).serve()
+            await ClientConnection(self._broker, reader, writer).serve()
         except (OSError, EOFError):
             pass  # the client has gone, or has outstayed its keep-alive
         except (RefusalError, *MALFORMED) as error:

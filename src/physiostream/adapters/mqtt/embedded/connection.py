@@ -36,7 +36,7 @@ CHUNK_BYTES = 2**18
 UNANSWERED = 65_535
 """A client has no more message ids than this."""
 SUBSCRIPTION_REFUSED = 0x80
-ANSWER_HEADERS = {1: PubackPacket.build(1).to_bytes()[:2], 2: PubrecPacket.build(1).to_bytes()[:2]}
+ACK_HEADERS = {1: PubackPacket.build(1).to_bytes()[:2], 2: PubrecPacket.build(1).to_bytes()[:2]}
 TOPIC = re.compile(r"[^+#\0]+")
 TOPIC_FILTER = re.compile(r"((\+|[^/+#\0]*)/)*(\+|#|[^/+#\0]*)")
 MALFORMED = (AMQTTError, MQTTError, CodecError, NoDataError, ValueError, struct.error)
@@ -47,18 +47,18 @@ class RefusalError(Exception):
 
 
 @dataclass(frozen=True)
-class Hub:
+class BrokerState:
     """What all connections share."""
 
     accounts: Accounts
     inputs: Filters
     inbox: Inbox
     router: Router
-    peers: dict[tuple[str, str], "Peer"]
+    connections: dict[tuple[str, str], "ClientConnection"]
 
 
 @dataclass(slots=True)
-class Answer:
+class PendingAck:
     """A PUBACK or PUBREC. They leave in the order of their messages, each once it is `ready`."""
 
     packet: bytes
@@ -89,12 +89,12 @@ class Stream:
         return bytes(whole)
 
 
-class Peer:
+class ClientConnection:
     session: Session
 
-    def __init__(self, hub: Hub, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._hub, self._stream, self._writer = hub, Stream(reader), writer
-        self._answers: deque[Answer] = deque()
+    def __init__(self, broker: BrokerState, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._broker, self._stream, self._writer = broker, Stream(reader), writer
+        self._acks: deque[PendingAck] = deque()
         self._will: tuple[Message, bool] | None = None
         self._wanted = asyncio.Event()
         self._known_topics: dict[str, bool] = {}
@@ -145,7 +145,7 @@ class Peer:
         if (request.proto_name, request.proto_level) != ("MQTT", 4):
             raise self._refuse(connack.UNACCEPTABLE_PROTOCOL_VERSION, "the embedded broker speaks only MQTT 3.1.1")
         certificate = self._writer.get_extra_info("peercert")
-        rights = self._hub.accounts.sign_in(request.username, request.password, certificate)
+        rights = self._broker.accounts.sign_in(request.username, request.password, certificate)
         if rights is None:
             raise self._refuse(connack.NOT_AUTHORIZED, "its username, password or certificate fits no account")
         if request.will_flag:
@@ -161,24 +161,24 @@ class Peer:
         return RefusalError(cause)
 
     def _join(self, new: Session) -> None:
-        if earlier := self._hub.peers.get(new.key):
+        if earlier := self._broker.connections.get(new.key):
             earlier._replaced = True
             earlier._leave()
             earlier._writer.transport.abort()
-        self.session = self._hub.router.join(new)
+        self.session = self._broker.router.join(new)
         self.session.wake = self._wanted.set
-        self._hub.peers[new.key] = self
+        self._broker.connections[new.key] = self
         self._writer.write(connack.ConnackPacket.build(self.session is not new, connack.CONNECTION_ACCEPTED).to_bytes())
         self._writer.write(b"".join(self.session.unconfirmed()))
         self._wanted.set()
 
     def _leave(self) -> None:
-        if self._hub.peers.get(self.session.key) is self:
-            del self._hub.peers[self.session.key]
-            self._hub.router.leave(self.session)
+        if self._broker.connections.get(self.session.key) is self:
+            del self._broker.connections[self.session.key]
+            self._broker.router.leave(self.session)
             if self._will:
                 message, retain = self._will
-                self._accept(message, retain, None, message.topic in self._hub.inputs)
+                self._accept(message, retain, None, message.topic in self._broker.inputs)
 
     async def _handle(self, header: Any) -> bool:
         if header.packet_type == packet.PUBLISH:
@@ -197,7 +197,7 @@ class Peer:
                 await self._reply(SubackPacket.build(request.variable_header.packet_id, codes))
             case packet.UNSUBSCRIBE:
                 for topic_filter in request.payload.topics:
-                    self._hub.router.unsubscribe(self.session, topic_filter)
+                    self._broker.router.unsubscribe(self.session, topic_filter)
                 await self._reply(UnsubackPacket.build(request.variable_header.packet_id))
             case packet.PINGREQ:
                 await self._reply(PingRespPacket.build())
@@ -210,20 +210,20 @@ class Peer:
         return True
 
     async def _on_publish(self, header: Any) -> None:
-        if not self._hub.inbox.room.is_set():  # the socket fills, and so TCP pushes back on the client
+        if not self._broker.inbox.room.is_set():  # the socket fills, and so TCP pushes back on the client
             async with asyncio.timeout(self._stream.timeout_s):
-                while not self._hub.inbox.room.is_set():
-                    await self._hub.inbox.room.wait()
+                while not self._broker.inbox.room.is_set():
+                    await self._broker.inbox.room.wait()
         qos, retain = header.flags >> 1 & 3, bool(header.flags & 1)
-        if qos > 2 or len(self._answers) >= UNANSWERED:
+        if qos > 2 or len(self._acks) >= UNANSWERED:
             raise RefusalError("it sent a PUBLISH that the protocol does not allow")
         topic, packet_id, payload = _split_publish(await self._body(header), qos)
-        is_input, answer = self._is_input(topic), None
+        is_input, ack = self._is_input(topic), None
         if qos:
-            self._answers.append(answer := Answer(ANSWER_HEADERS[qos] + packet_id, self._wanted.set, not is_input))
-            if answer.ready:
+            self._acks.append(ack := PendingAck(ACK_HEADERS[qos] + packet_id, self._wanted.set, not is_input))
+            if ack.ready:
                 self._wanted.set()
-        self._accept(Message(topic, payload, min(qos, 1)), retain, answer, is_input)
+        self._accept(Message(topic, payload, min(qos, 1)), retain, ack, is_input)
 
     def _is_input(self, topic: str) -> bool:
         """Refuses a topic that this client may not write. A PUBACK would say that the message was stored."""
@@ -232,19 +232,19 @@ class Peer:
                 raise RefusalError(f"it may not publish to {topic[:100]!r}")
             if len(self._known_topics) >= 10_000:
                 self._known_topics.clear()
-            self._known_topics[topic] = topic in self._hub.inputs
+            self._known_topics[topic] = topic in self._broker.inputs
         return self._known_topics[topic]
 
-    def _accept(self, message: Message, retain: bool, answer: Answer | None, is_input: bool) -> None:
+    def _accept(self, message: Message, retain: bool, ack: PendingAck | None, is_input: bool) -> None:
         if is_input:
-            self._hub.inbox.add(Incoming(message.topic, message.payload, token=answer))
-            self._hub.inbox.drain_soon()
+            self._broker.inbox.add(Incoming(message.topic, message.payload, token=ack))
+            self._broker.inbox.drain_soon()
         if retain:
-            self._hub.router.retain(message, from_client=True)
-        self._hub.router.route(message)
+            self._broker.router.retain(message, from_client=True)
+        self._broker.router.route(message)
 
     def _subscribe(self, topic_filter: str, qos: int) -> int:
-        granted = _fits(TOPIC_FILTER, topic_filter) and self._hub.router.subscribe(self.session, topic_filter, qos)
+        granted = _fits(TOPIC_FILTER, topic_filter) and self._broker.router.subscribe(self.session, topic_filter, qos)
         return qos if granted else SUBSCRIPTION_REFUSED
 
     async def _reply(self, reply: Any) -> None:
@@ -255,8 +255,8 @@ class Peer:
     async def _send_forever(self) -> None:
         while await self._wanted.wait() and not self._writer.is_closing():
             output = bytearray()
-            while self._answers and self._answers[0].ready:
-                output += self._answers.popleft().packet
+            while self._acks and self._acks[0].ready:
+                output += self._acks.popleft().packet
             while len(output) < CHUNK_BYTES and (outgoing := self.session.next_packet()):
                 output += outgoing
             if len(output) < CHUNK_BYTES:

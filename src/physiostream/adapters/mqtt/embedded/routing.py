@@ -99,7 +99,7 @@ class Session:
         return not (self._queue or self._snapshot or self._in_flight)
 
 
-Takers = tuple[tuple[Session, int], ...]
+Subscribers = tuple[tuple[Session, int], ...]
 """The sessions that get a topic's messages, each with its QoS."""
 
 
@@ -109,7 +109,7 @@ class Router:
         self._absent: dict[tuple[str, str], Session] = {}
         self._subscribers: dict[str, dict[Session, int]] = {}
         self._matcher = filter_tree()
-        self._takers: dict[str, Takers] = {}
+        self._by_topic: dict[str, Subscribers] = {}
         self._retained: dict[str, Message] = {}
         self._client_retained: dict[str, int] = {}
         self._client_retained_bytes = 0
@@ -139,7 +139,7 @@ class Router:
         session.filters.add(topic_filter)
         self._matcher[topic_filter] = subscribers = self._subscribers.setdefault(topic_filter, {})
         subscribers[session] = qos
-        self._takers.clear()
+        self._by_topic.clear()
         for topic in self._retained_topics(topic_filter):
             if session.rights.may_read(topic):
                 message = self._retained[topic]
@@ -149,15 +149,15 @@ class Router:
     def unsubscribe(self, session: Session, topic_filter: str) -> None:
         if topic_filter in session.filters:
             session.filters.remove(topic_filter)
-            self._takers.clear()
+            self._by_topic.clear()
             del self._subscribers[topic_filter][session]
             if not self._subscribers[topic_filter]:
                 del self._subscribers[topic_filter], self._matcher[topic_filter]
 
     def route(self, message: Message) -> None:
-        if (takers := self._takers.get(message.topic)) is None:
-            takers = self._find_takers(message.topic)
-        for session, qos in takers:
+        if (subscribers := self._by_topic.get(message.topic)) is None:
+            subscribers = self._find_subscribers(message.topic)
+        for session, qos in subscribers:
             session.put(message if qos >= message.qos else Message(message.topic, message.payload, qos))
 
     def retain(self, message: Message, *, from_client: bool = False) -> None:
@@ -171,15 +171,15 @@ class Router:
             self._client_retained[message.topic] = message.size
             self._client_retained_bytes += message.size
 
-    def _find_takers(self, topic: str) -> Takers:
+    def _find_subscribers(self, topic: str) -> Subscribers:
         granted: dict[Session, int] = {}
         for subscribers in self._matcher.iter_match(topic):
             for session, qos in subscribers.items():
                 granted[session] = qos or granted.get(session, 0)
-        if len(self._takers) >= _REMEMBERED_TOPICS:
-            self._takers.clear()
-        takers = self._takers[topic] = tuple(one for one in granted.items() if one[0].rights.may_read(topic))
-        return takers
+        if len(self._by_topic) >= _REMEMBERED_TOPICS:
+            self._by_topic.clear()
+        subscribers = self._by_topic[topic] = tuple(one for one in granted.items() if one[0].rights.may_read(topic))
+        return subscribers
 
     def _retained_topics(self, topic_filter: str) -> list[str]:
         stem = topic_filter.partition("+")[0].partition("#")[0]

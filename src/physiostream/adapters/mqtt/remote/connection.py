@@ -25,7 +25,7 @@ BACKLOG = 200_000
 OnSent = Callable[[], None] | None
 
 
-class Link(asyncio.BufferedProtocol):
+class BrokerConnection(asyncio.BufferedProtocol):
     """Message ids and unconfirmed messages mean nothing on the next connection, so they live and die here."""
 
     def __init__(self, endpoint: Endpoint, client_id: str, topics: Sequence[str], will: str, inbox: Inbox) -> None:
@@ -82,7 +82,7 @@ class Link(asyncio.BufferedProtocol):
         self._flush()
 
     def abort(self) -> None:
-        self._settle(ConnectionAbortedError("the engine gave up the connection"))
+        self._resolve(ConnectionAbortedError("the engine gave up the connection"))
         self.accepted = False
         if self._transport:
             self._transport.abort()
@@ -99,8 +99,8 @@ class Link(asyncio.BufferedProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._endpoint.tls and not self.accepted:  # TLS 1.3 refuses a client only after the handshake seems done
-            self._settle(UserError(f"{self._endpoint} hung up after the TLS handshake. Check cert_file and key_file"))
-        self._settle(exc or ConnectionResetError())
+            self._resolve(UserError(f"{self._endpoint} hung up after the TLS handshake. Check cert_file and key_file"))
+        self._resolve(exc or ConnectionResetError())
         self.accepted = False
         self._inbox.discard(lambda message: message.token is not None)  # the broker will send those again
         self._buffer = memoryview(b"")  # tokens may keep this object for a while
@@ -113,7 +113,7 @@ class Link(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         if not self._codec.feed(self._buffer[:nbytes]):
-            self._settle(ConnectionError("it does not answer in MQTT 3.1.1"))
+            self._resolve(ConnectionError("it does not answer in MQTT 3.1.1"))
             self.abort()
         self._inbox.drain()
         self._flush()
@@ -126,16 +126,16 @@ class Link(asyncio.BufferedProtocol):
 
     def _on_connack(self, _client: Any, _userdata: Any, _flags: Any, reason: ReasonCode, _properties: Any) -> None:
         if reason == "Server unavailable":
-            self._settle(ConnectionRefusedError("it says that it is unavailable"))
+            self._resolve(ConnectionRefusedError("it says that it is unavailable"))
         elif reason.is_failure:
-            self._settle(UserError(f"{self._endpoint} refused the engine: {reason}. Check the username and password"))
+            self._resolve(UserError(f"{self._endpoint} refused the engine: {reason}. Check the username and password"))
         else:
             self.accepted = True
             self._codec.subscribe([(topic, 1) for topic in self._topics])
 
     def _on_suback(self, _client: Any, _userdata: Any, _mid: int, reasons: list[ReasonCode], _properties: Any) -> None:
         denied = ", ".join(topic for topic, reason in zip(self._topics, reasons, strict=False) if reason.value != 1)
-        self._settle(UserError(f"{self._endpoint} refused a QoS 1 subscription to {denied}") if denied else None)
+        self._resolve(UserError(f"{self._endpoint} refused a QoS 1 subscription to {denied}") if denied else None)
 
     def _on_input(self, topic: str, payload: bytes, retained: bool, mid: int) -> None:
         # Reading goes on during a pause, because pings and confirmations share the socket with input.
@@ -152,7 +152,7 @@ class Link(asyncio.BufferedProtocol):
         if on_sent:
             on_sent()
 
-    def _settle(self, error: Exception | None) -> None:
+    def _resolve(self, error: Exception | None) -> None:
         if self.subscribed.done():
             return
         if error:

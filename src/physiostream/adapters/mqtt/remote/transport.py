@@ -9,7 +9,7 @@ from physiostream.adapters.config.mqtt import OFFLINE, MqttSettings
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.live.inbox import Inbox
 from physiostream.adapters.live.transport import Incoming, Listener
-from physiostream.adapters.mqtt.remote.connection import Link
+from physiostream.adapters.mqtt.remote.connection import BrokerConnection
 
 log = logging.getLogger(__name__)
 
@@ -25,17 +25,17 @@ class RemoteBroker:
 
     def __init__(self, settings: MqttSettings, client_id: str, topics: Sequence[str]) -> None:
         self.endpoint = settings.endpoint()
-        self._status_topic = settings.status_topic
+        self._status_topic = settings.topics.status
         self._client_id = client_id
         self._topics = list(topics)
         self._inbox = Inbox(lambda messages: self._listener.on_messages(messages), self._hang_up)
-        self._link: Link | None = None
+        self._connection: BrokerConnection | None = None
         self._task: asyncio.Task[None] | None = None
-        self._trouble = ""
+        self._last_error = ""
 
     @property
     def can_publish(self) -> bool:
-        return self._link is not None and self._link.has_room
+        return self._connection is not None and self._connection.has_room
 
     async def start(self, listener: Listener) -> None:
         """Make one attempt, which raises if the broker refuses us. A broker that is away is tried until it answers."""
@@ -46,14 +46,14 @@ class RemoteBroker:
             listener.on_connect()
 
     def acknowledge(self, messages: Sequence[Incoming]) -> None:
-        if self._link:
-            self._link.acknowledge(messages)
+        if self._connection:
+            self._connection.acknowledge(messages)
 
     def publish(
         self, topic: str, payload: bytes, *, retain: bool = False, on_sent: Callable[[], None] | None = None
     ) -> None:
-        if self._link:
-            self._link.publish(topic, payload, retain, on_sent)
+        if self._connection:
+            self._connection.publish(topic, payload, retain, on_sent)
 
     def pause(self) -> None:
         self._inbox.paused = True
@@ -66,20 +66,22 @@ class RemoteBroker:
         if self._task:
             self._task.cancel()
             await asyncio.wait([self._task])
-        if link := self._link:
-            if link.accepted:
-                link.publish(self._status_topic, OFFLINE, True, link.disconnect)  # confirmed after all before it
-                await link.wait_closed(STOP_TIMEOUT_S)
-            link.abort()
-            await link.wait_closed(STOP_TIMEOUT_S)
+        if connection := self._connection:
+            if connection.accepted:
+                connection.publish(
+                    self._status_topic, OFFLINE, True, connection.disconnect
+                )  # confirmed after all before it
+                await connection.wait_closed(STOP_TIMEOUT_S)
+            connection.abort()
+            await connection.wait_closed(STOP_TIMEOUT_S)
 
     async def _stay_connected(self) -> None:
         loop, delay = asyncio.get_running_loop(), FIRST_RETRY_S
         while True:
-            if self._link:
+            if self._connection:
                 since = loop.time()
-                await self._watch(self._link)
-                self._link = None
+                await self._watch(self._connection)
+                self._connection = None
                 if loop.time() - since > LONGEST_RETRY_S:  # a connection that drops at once is no reason to hurry
                     delay = FIRST_RETRY_S
             await asyncio.sleep(delay)
@@ -90,11 +92,11 @@ class RemoteBroker:
             except UserError as error:
                 self._report(str(error))
 
-    async def _watch(self, link: Link) -> None:
-        while not await link.wait_closed(TICK_S):
-            link.keep_alive()
-            if link.overflowed and link.accepted and not self._inbox.paused:
-                link.disconnect()
+    async def _watch(self, connection: BrokerConnection) -> None:
+        while not await connection.wait_closed(TICK_S):
+            connection.keep_alive()
+            if connection.overflowed and connection.accepted and not self._inbox.paused:
+                connection.disconnect()
         self._report(f"the connection to {self.endpoint} has ended")
 
     async def _connect(self) -> bool:
@@ -110,30 +112,32 @@ class RemoteBroker:
                 raise UserError(f"TLS with {self.endpoint} failed: {error.reason}. Check the certificates") from None
             self._report(f"cannot reach {self.endpoint}: {str(error) or 'no answer'}")
             return False
-        if self._trouble:
+        if self._last_error:
             log.info("connected to %s", self.endpoint)
-        self._trouble = ""
+        self._last_error = ""
         return True
 
     async def _subscribe(self) -> None:
         endpoint, loop = self.endpoint, asyncio.get_running_loop()
         # Kept at once: the session's queued messages come before the subscription is confirmed, and need answers.
-        self._link = link = Link(endpoint, self._client_id, self._topics, self._status_topic, self._inbox)
+        self._connection = connection = BrokerConnection(
+            endpoint, self._client_id, self._topics, self._status_topic, self._inbox
+        )
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT_S):
-                await loop.create_connection(lambda: link, endpoint.host, endpoint.port, ssl=endpoint.tls)
-                await link.subscribed
+                await loop.create_connection(lambda: connection, endpoint.host, endpoint.port, ssl=endpoint.tls)
+                await connection.subscribed
         except BaseException:
-            self._link = None
-            link.subscribed.cancel()
-            link.abort()
+            self._connection = None
+            connection.subscribed.cancel()
+            connection.abort()
             raise
 
     def _hang_up(self) -> None:
-        if self._link:
-            self._link.abort()
+        if self._connection:
+            self._connection.abort()
 
-    def _report(self, trouble: str) -> None:
-        if trouble != self._trouble:
-            log.warning("%s; trying again", trouble)
-        self._trouble = trouble
+    def _report(self, error_text: str) -> None:
+        if error_text != self._last_error:
+            log.warning("%s; trying again", error_text)
+        self._last_error = error_text

@@ -12,7 +12,7 @@ from physiostream.estimators.kernel import Floats
 from physiostream.estimators.pulsatile import drive, offline
 from physiostream.estimators.pulsatile.live import PulsatileEstimator
 from physiostream.monitor.errors import SettingsError
-from physiostream.monitor.ingest.duplicates import admit
+from physiostream.monitor.ingest.duplicates import store_new
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.samples.sample import Sample
 from physiostream.monitor.samples.signals import SIGNALS
@@ -100,7 +100,7 @@ def analyze_person(samples: Sequence[Sample], plan: Plan, visit: str = "") -> Pe
 def _standing(samples: Sequence[Sample], signal: str, outcome: Outcome) -> list[Sample]:
     """One signal's samples as the engine would keep them: in order, once each, corrected or retracted."""
     own = sorted((sample for sample in samples if sample.signal == signal), key=sample_order)
-    kept = admit(MemoryLog(), own, BEGINNING, outcome) if own else []
+    kept = store_new(MemoryLog(), own, BEGINNING, outcome) if own else []
     return [sample for sample in kept if sample.action != "retract"]
 
 

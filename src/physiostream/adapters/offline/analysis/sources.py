@@ -36,6 +36,6 @@ def from_files(files: Sequence[Path], options: ReadOptions, *, visits: bool) -> 
 
 def from_store(data: str | None, subject: str | None) -> dict[str, list[Sample]]:
     """One moment of the store, whether or not its engine is running."""
-    with queries.reading(location.place_of(data)) as reader:
+    with queries.snapshot(location.location_of(data)) as reader:
         subjects = chosen(reader, [subject] if subject else None)
         return {"": [sample for who in subjects for signal in SIGNALS_USED for sample in reader.samples(who, signal)]}

@@ -6,7 +6,7 @@ from physiostream.adapters import clock
 from physiostream.adapters.live.commands import Answer
 from physiostream.adapters.offline.imports.loading import Answers, batches
 from physiostream.adapters.store.reader import Reader
-from physiostream.adapters.store.schema import fact
+from physiostream.adapters.store.schema import metadata
 from physiostream.monitor.engine import Engine
 from physiostream.monitor.samples.sample import Sample
 from physiostream.monitor.settings import Limits, Settings
@@ -37,11 +37,11 @@ class _Unwritten(MemoryLog):
         return self._reader.notes(kind)
 
 
-def rehearse(samples: Iterable[Sample], reader: Reader | None, limits: Limits) -> Answers:
+def dry_run(samples: Iterable[Sample], reader: Reader | None, limits: Limits) -> Answers:
     """What `load` would answer. Without `reader`, there is no store yet."""
     settings = Settings(tracks={name: {"enabled": False} for name in plugins()}, limits=limits)
     log = _Unwritten(reader) if reader else MemoryLog(history=False)
-    engine = Engine(settings, log, "samples" if reader and fact(reader.database, "clock") == "samples" else "wall")
+    engine = Engine(settings, log, "samples" if reader and metadata(reader.database, "clock") == "samples" else "wall")
     for batch in batches(samples):
         for subject, own in batch.items():
             yield subject, Answer.of(engine.feed(own, clock.now(), notify=False))

@@ -1,10 +1,8 @@
 """Past imports. They are known only by their notes, so one that was cut short is listed and can be undone too."""
 
-from itertools import groupby
-from operator import itemgetter
-
-from physiostream.adapters.live.commands import IMPORT_NOTE, Ask, ImportedPart, UndoImport
+from physiostream.adapters.live.commands import Ask, UndoImport
 from physiostream.adapters.offline.imports.loading import in_turns, settle
+from physiostream.adapters.store.imports import ImportedPart, parts_by_import
 from physiostream.adapters.store.reader import Reader
 from physiostream.monitor.events import Record
 from physiostream.monitor.times import stamp
@@ -15,15 +13,12 @@ _SAMPLES_A_TURN = 5000
 
 def past_imports(reader: Reader) -> list[Record]:
     """Oldest first."""
-    sql = "SELECT kind, subject, key FROM notes WHERE kind LIKE ? ORDER BY kind"
-    found = groupby(reader.database.read(sql, f"{IMPORT_NOTE}%"), itemgetter(0))
-    return [_summary(kind.removeprefix(IMPORT_NOTE), [row[1:] for row in rows]) for kind, rows in found]
+    return [_summary(name, parts) for name, parts in parts_by_import(reader).items()]
 
 
 def undo(name: str, reader: Reader, ask: Ask) -> int:
     """Give the number of samples that it removed."""
-    sql = "SELECT subject, key FROM notes WHERE kind = ? ORDER BY subject"
-    notes = reader.database.read(sql, IMPORT_NOTE + name)
+    notes = parts_by_import(reader).get(name, [])
     sized = ((UndoImport(subject, name, key), ImportedPart.of(key).count) for subject, key in notes)
     removed = sum(answer.count for _, answer in in_turns(sized, _SAMPLES_A_TURN, ask))
     settle((subject for subject, _ in notes), reader, ask)

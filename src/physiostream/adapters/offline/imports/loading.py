@@ -15,6 +15,7 @@ from physiostream.adapters.live.commands import Answer, AnyRequest, Ask, Import,
 from physiostream.adapters.store.chunks import pack_samples
 from physiostream.adapters.store.reader import Reader
 from physiostream.monitor.samples.sample import Sample
+from physiostream.monitor.state.rebuilds import DIRTY_MARKS
 from physiostream.monitor.track import sample_order
 
 SAMPLES_A_BATCH, SAMPLES_A_REQUEST = 50_000, 2000
@@ -74,7 +75,7 @@ def in_turns(sized: Iterable[tuple[AnyRequest, int]], samples_a_turn: int, ask: 
 
 def settle(subjects: Iterable[str], reader: Reader, ask: Ask) -> None:
     """Bring the readings of these subjects up to date, one at a time, since a rebuild can be long."""
-    for subject in {subject for subject, _, _ in reader.notes("dirty")}.intersection(subjects):
+    for subject in {subject for subject, _, _ in DIRTY_MARKS.all(reader)}.intersection(subjects):
         ask([Settle(subject)])
 
 

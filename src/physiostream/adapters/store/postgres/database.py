@@ -17,7 +17,7 @@ with needing("cluster"):
 
 LOCKS = 0x70687900
 """The first of our classes of advisory lock. This one is held while the tables change."""
-_PATIENCE = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
+_TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
 """Without these, a server that vanishes holds its client for many minutes. The URL's own values win."""
 
 
@@ -33,7 +33,7 @@ class Postgres:
             "blob": "BYTEA",
         }
         try:
-            self._options: dict[str, Any] = _PATIENCE | conninfo_to_dict(url) | {"application_name": name}
+            self._options: dict[str, Any] = _TIMEOUTS | conninfo_to_dict(url) | {"application_name": name}
         except psycopg.Error:  # its message may quote the password
             raise UserError("the database is a URL such as postgresql://user@host:5432/physiostream") from None
         self._in_transaction = False
@@ -136,7 +136,7 @@ def create_postgres(url: str) -> Postgres:
     return database
 
 
-def visit_postgres(url: str) -> Postgres:
+def open_postgres_shared(url: str) -> Postgres:
     with closing(Postgres(url)) as database:
         if database.read("SELECT to_regclass('facts') IS NULL")[0][0]:
             raise UserError("there is no store in that database; a worker makes one, and `move` brings one")

@@ -75,7 +75,7 @@ class Lease(_Session):
 
 
 @dataclass(frozen=True)
-class Census:
+class ClusterState:
     workers: list[int]
     """Each by the process id of its session, in order."""
     owned: set[int]
@@ -94,7 +94,7 @@ class Membership(_Session):
         super().__init__(url, worker, lease_ms)
         self._pid: int = self.read("SELECT pg_backend_pid(), pg_advisory_lock_shared(?, 0)", _MEMBER)[0][0]
 
-    def share(self, census: Census, partitions: int) -> int:
+    def share(self, census: ClusterState, partitions: int) -> int:
         """How many partitions this worker should have. All the shares add up, and differ by one at most."""
         each, left = divmod(partitions, len(census.workers))
         return each + (census.workers.index(self._pid) < left)
@@ -110,7 +110,7 @@ class Membership(_Session):
         )
         return {name for name, _ in rows}
 
-    def leave(self) -> Census:
+    def leave(self) -> ClusterState:
         """Give who is left. Of two that leave together, at least one finds nobody."""
         self.read("SELECT pg_advisory_unlock_all()")
-        return Census.of(self)
+        return ClusterState.of(self)

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from physiostream.adapters.cluster.processor import NOBODY
 from physiostream.adapters.errors import UserError
-from physiostream.adapters.live import dead_letters
-from physiostream.adapters.store.postgres.database import Postgres, create_postgres, visit_postgres
-from physiostream.adapters.store.postgres.leases import Census
-from physiostream.adapters.store.schema import SNAPSHOT, Database, Row, fact, set_fact
-from physiostream.adapters.store.sqlite import own_store, visit_store
+from physiostream.adapters.store.dead_letters import DEAD_LETTERS
+from physiostream.adapters.store.postgres.database import Postgres, create_postgres, open_postgres_shared
+from physiostream.adapters.store.postgres.leases import ClusterState
+from physiostream.adapters.store.postgres.partition_store import NOBODY
+from physiostream.adapters.store.schema import SNAPSHOT, Database, Row, metadata, set_metadata
+from physiostream.adapters.store.sqlite import open_exclusive, open_sqlite_shared
 
 _ROWS_AT_ONCE = 2000
 _COLUMNS = """
@@ -33,14 +33,14 @@ def move(source: Path | str, url: str) -> dict[str, int]:
     """All or nothing, and the source stays as it is. Give the number of rows in each table."""
     with _at_rest(source) as old, closing(create_postgres(url)) as new:
         new.write("LOCK TABLE facts")
-        if fact(new, "partitions") or fact(new, "id"):
+        if metadata(new, "partitions") or metadata(new, "id"):
             raise UserError("that database has been used already; move into a new one, before any worker starts")
         old.read(SNAPSHOT)
         counts = {table: _copy(old, new, table) for table in _KEYS}
         # These speak for one engine or partition, and the new ones make their own. A kept message has no other copy.
-        new.write("DELETE FROM notes WHERE subject IN (?, ?) AND kind <> ?", *NOBODY, dead_letters.NOTE)
+        new.write("DELETE FROM notes WHERE subject IN (?, ?) AND kind <> ?", *NOBODY, DEAD_LETTERS.name)
         for key, value in old.read("SELECT key, value FROM facts WHERE key <> 'partitions'"):
-            set_fact(new, key, value)
+            set_metadata(new, key, value)
         new.write("ANALYZE")
         new.commit()
     return counts
@@ -50,12 +50,12 @@ def move(source: Path | str, url: str) -> dict[str, int]:
 def _at_rest(source: Path | str) -> Iterator[Database]:
     """What a running engine took in meanwhile would be left behind."""
     if isinstance(source, Path):
-        visit_store(source).close()
-        with own_store(source) as file:
+        open_sqlite_shared(source).close()
+        with open_exclusive(source) as file:
             yield file
     else:
-        with closing(visit_postgres(source)) as database:
-            if Census.of(database).workers:
+        with closing(open_postgres_shared(source)) as database:
+            if ClusterState.of(database).workers:
                 raise UserError("workers are using that store; stop them first")
             yield database
 

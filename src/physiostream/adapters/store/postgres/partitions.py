@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.store.postgres.database import LOCKS, Postgres
-from physiostream.adapters.store.schema import fact, set_fact
+from physiostream.adapters.store.schema import metadata, set_metadata
 
 DIVIDED = ("series", "notes", "outbox", "requests")
 """The tables that an engine reads without naming a subject. Their rows carry their partition, as `part`."""
@@ -26,13 +26,13 @@ def partition_of(subject: str, partitions: int) -> int:
 def divide(database: Postgres, partitions: int) -> None:
     """The first worker does it, and the others check that they agree."""
     database.write("SELECT pg_advisory_xact_lock(?, 0)", LOCKS)
-    if (found := fact(database, "partitions")) is None:
+    if (found := metadata(database, "partitions")) is None:
         database.write(_functions(partitions))
         for table in DIVIDED:
             database.write(_part_column(table))
         database.write(_copies_of_unowned_notes(partitions))
         database.write(_INDEXES + _NUMBER_AT_COMMIT)
-        set_fact(database, "partitions", str(partitions))
+        set_metadata(database, "partitions", str(partitions))
     database.commit()
     if found not in (None, str(partitions)):
         raise UserError(

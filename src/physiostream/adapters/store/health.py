@@ -2,14 +2,12 @@
 
 from collections import Counter
 
-import msgspec
 from msgspec import Struct, field
 
 from physiostream.adapters.store.reader import Reader
 from physiostream.monitor.events import Alert, Notice, Reject
 from physiostream.monitor.outcome import Outcome
-
-NOTE = "health"
+from physiostream.monitor.state.notes import NoteKind
 
 
 class Health(Struct):
@@ -53,6 +51,9 @@ class Health(Struct):
                 self.alerts += 1
 
 
-def healths(reader: Reader) -> dict[str, Health]:
+HEALTH = NoteKind("health", Health)
+
+
+def engine_health(reader: Reader) -> dict[str, Health]:
     """The last word of each engine on this store, by its name."""
-    return {name: msgspec.json.decode(data, type=Health) for _, name, data in reader.notes(NOTE)}
+    return {name: health for _, name, health in HEALTH.all(reader)}
