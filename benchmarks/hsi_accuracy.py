@@ -1,4 +1,6 @@
-"""The figures of docs/hsi.md and docs/analyze.md. Leptin is simulated; cortisol and the oracle are read from DATA.
+"""Measure the accuracy and speed of the HSI, for docs/methods/hsi.md and docs/guides/analyze.md.
+
+Leptin is simulated. Cortisol and the reference filter's inputs are read from DATA.
 
 python benchmarks/hsi_accuracy.py [DATA] [--people N] [--seed N] [--only PART ...]
 """

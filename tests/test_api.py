@@ -10,7 +10,7 @@ from support import ROOT
 import physiostream
 from physiostream import estimators, monitor
 
-PAGE = ROOT / "docs" / "python.md"
+PAGE = ROOT / "docs" / "reference" / "python.md"
 
 
 @pytest.mark.parametrize("package", [physiostream, monitor, estimators])

@@ -10,7 +10,8 @@ from physiostream.monitor.engine import Engine
 from physiostream.monitor.samples.signals import SIGNALS
 from physiostream.monitor.settings import Settings
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
+REFERENCE = ROOT / "docs" / "reference"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -23,11 +24,11 @@ def test_links_lead_to_files_and_headings(page):
 
 
 def test_every_signal_and_default_rule_is_listed():
-    messages, alerts = ((ROOT / "docs" / name).read_text() for name in ("messages.md", "alerts.md"))
+    messages, alerts = ((REFERENCE / name).read_text() for name in ("messages.md", "alerts.md"))
     assert [name for name in SIGNALS if f"`{name}`" not in messages] == []
     assert [name for name in Settings().build_tracks()[1] if f"`{name}`" not in alerts] == []
 
 
 def test_the_example_rules_are_accepted():
-    (example,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / "alerts.md").read_text(), re.DOTALL)
+    (example,) = re.findall(r"```toml\n(.*?)```", (REFERENCE / "alerts.md").read_text(), re.DOTALL)
     assert Engine(Settings(**tomllib.loads(example))).tracks

@@ -38,7 +38,7 @@ def test_a_standard_format_on_its_topic(name, values):
 
 
 def test_the_documented_mapping_works(tmp_path):
-    page = (ROOT / "docs" / "formats.md").read_text("utf-8")
+    page = (ROOT / "docs" / "reference" / "formats.md").read_text("utf-8")
     payload, table = re.search(r"`(\{.*\})`:\n\n```toml\n([^`]*)```", page).groups()
     config = saved(tmp_path, table, "config.toml")
     _, [sample] = validate("--topic", "acme/hub2/upload", "--config", config, "--samples", text=payload)

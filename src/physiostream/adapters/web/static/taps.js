@@ -1,4 +1,4 @@
-// The tapping test of Lauraitis et al. (2018). docs/huntington.md gives the procedure that this follows.
+// The tapping test of Lauraitis et al. (2018). docs/methods/huntington.md gives the procedure that this follows.
 
 import { button, h } from "./dom.js";
 
