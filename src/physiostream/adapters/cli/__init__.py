@@ -7,9 +7,11 @@ import pkgutil
 import sys
 from importlib import import_module
 from types import ModuleType
+from typing import Annotated
 
 import typer
 
+from physiostream import __version__
 from physiostream.adapters.cli import commands, train
 from physiostream.adapters.errors import UserError
 from physiostream.monitor.errors import SettingsError
@@ -27,8 +29,23 @@ def _gather(package: ModuleType, summary: str) -> typer.Typer:
     return app
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"physiostream {__version__}")
+        raise typer.Exit
+
+
+def _global_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Declare the options that come before any command."""
+
+
 def main() -> None:
     app = _gather(commands, "Real-time physiological monitoring. Research software, not a medical device.")
+    app.callback()(_global_options)
     app.add_typer(_gather(train, "Refit a model on your own data, and judge it on held-out people."), name="train")
     gc.set_threshold(*GC_THRESHOLDS)
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
