@@ -12,9 +12,9 @@ from support import START, cli, wait_until
 from physiostream.adapters.cluster.processor import PartitionProcessor, homes_of
 from physiostream.adapters.config.load import Config
 from physiostream.adapters.errors import UserError
-from physiostream.adapters.live.commands import Erase
 from physiostream.adapters.live.dead_letters import DeadLetters
 from physiostream.adapters.live.processor import Processor
+from physiostream.adapters.live.requests import Erase
 from physiostream.adapters.live.transport import Incoming
 from physiostream.adapters.store.exports import COLUMNS, exported
 from physiostream.adapters.store.outbox import Outbox

@@ -4,7 +4,7 @@ import pytest
 from engines import Device, EngineProcess
 from support import START, cli, printed, wait_until
 
-from physiostream.adapters.live.commands import Erase
+from physiostream.adapters.live.requests import Erase
 from physiostream.adapters.offline.imports import jobs, loading
 from physiostream.adapters.runtime.engine_access import engine_at
 from physiostream.adapters.store.exports import exported

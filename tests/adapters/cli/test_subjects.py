@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from physiostream.adapters import clock
 from physiostream.adapters.cli.commands.subjects import app
 from physiostream.adapters.errors import UserError
-from physiostream.adapters.live.commands import Post
+from physiostream.adapters.live.requests import Post
 from physiostream.adapters.runtime.engine_access import engine_at
 from physiostream.monitor.times import MINUTE
 

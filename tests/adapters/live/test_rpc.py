@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from physiostream.adapters.errors import UserError
-from physiostream.adapters.live.commands import Answer, Settle, decode_request
+from physiostream.adapters.live.requests import Answer, Settle, decode_request
 from physiostream.adapters.live.rpc import RpcClient, answer_calls
 from physiostream.adapters.runtime.runner import in_background
 

@@ -15,7 +15,7 @@ from physiostream.adapters import clock
 from physiostream.adapters.config.load import Config
 from physiostream.adapters.config.subscriptions import Subscription
 from physiostream.adapters.live import service
-from physiostream.adapters.live.commands import Post, Respond, carry_out
+from physiostream.adapters.live.requests import Post, Respond, carry_out
 from physiostream.adapters.notify import heartbeat
 from physiostream.adapters.runtime.engine_access import engine_at
 from physiostream.adapters.runtime.runner import live_engine

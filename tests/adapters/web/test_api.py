@@ -12,7 +12,7 @@ from engines import Device
 from prometheus_client.parser import text_string_to_metric_families
 from support import START, wait_until
 
-from physiostream.adapters.live.commands import Enrol
+from physiostream.adapters.live.requests import Enrol
 from physiostream.adapters.live.rpc import ask
 from physiostream.adapters.store.sqlite import open_sqlite_shared
 from physiostream.monitor.ingest.roster import Enrolment

@@ -16,7 +16,8 @@ from physiostream.adapters.cli.options import Format
 from physiostream.adapters.cli.output import live_printer
 from physiostream.adapters.config.load import Config
 from physiostream.adapters.config.mqtt import MqttSettings
-from physiostream.adapters.mqtt.simulated_feed import connected, publish_feed
+from physiostream.adapters.mqtt.client import connected
+from physiostream.adapters.mqtt.simulated_feed import publish_feed
 from physiostream.adapters.mqtt.subscriber import subscribe
 from physiostream.adapters.runtime.runner import in_background, live_engine
 from physiostream.monitor.events import Record

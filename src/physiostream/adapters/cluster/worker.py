@@ -16,7 +16,7 @@ from nats.aio.client import Client
 
 from physiostream.adapters.cluster.processor import PartitionProcessor
 from physiostream.adapters.cluster.retry import LogOnce
-from physiostream.adapters.cluster.status import Status
+from physiostream.adapters.cluster.status_topic import Status
 from physiostream.adapters.cluster.streams import connect_nats, device_names, prepare_streams
 from physiostream.adapters.cluster.transport import JetStreamTransport
 from physiostream.adapters.config.load import Config

@@ -11,8 +11,8 @@ from itertools import accumulate, islice
 import msgspec
 
 from physiostream.adapters.errors import UserError
-from physiostream.adapters.live.commands import Answer, AnyRequest
-from physiostream.adapters.store import requests as request_table
+from physiostream.adapters.live.requests import Answer, AnyRequest
+from physiostream.adapters.store import request_table
 from physiostream.adapters.store.schema import Database
 
 ANSWER_TIMEOUT_S = 120

@@ -10,13 +10,13 @@ from functools import partial
 import msgspec
 
 from physiostream.adapters import clock
-from physiostream.adapters.live.commands import Answer, carry_out, decode_request
 from physiostream.adapters.live.dead_letters import DeadLetters
 from physiostream.adapters.live.processor import Processor, Work
 from physiostream.adapters.live.publisher import Publisher
+from physiostream.adapters.live.requests import Answer, carry_out, decode_request
 from physiostream.adapters.live.rpc import REQUESTS_AT_ONCE, how_many
 from physiostream.adapters.live.transport import Incoming, Transport
-from physiostream.adapters.store import requests
+from physiostream.adapters.store import request_table
 from physiostream.adapters.store.health import HEALTH
 from physiostream.adapters.store.schema import StoreError
 from physiostream.monitor.events import Notice
@@ -204,7 +204,7 @@ class Service:
 
     def _answer_requests(self) -> None:
         try:
-            rows = requests.unanswered(self.processor.store.database, REQUESTS_AT_ONCE)
+            rows = request_table.unanswered(self.processor.store.database, REQUESTS_AT_ONCE)
         except StoreError as error:
             self._stall(str(error))
             return
@@ -216,7 +216,7 @@ class Service:
     def _record(self, answers: list[Answer], numbers: Sequence[int]) -> Outcome:
         if numbers:
             encoded = dict(zip(numbers, map(msgspec.msgpack.encode, answers), strict=True))
-            requests.answer(self.processor.store.database, encoded)
+            request_table.answer(self.processor.store.database, encoded)
         return Outcome()
 
 

@@ -1,14 +1,18 @@
 """The client that feeds and watchers use."""
 
 import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 import aiomqtt
 
 from physiostream.adapters.config.mqtt import MqttSettings
+from physiostream.adapters.errors import UserError
 
 IN_FLIGHT = 1000
 """Unacknowledged messages. The engine commits these together; paho's 20 would cost a commit for every 20."""
+_TIMEOUT_S = 300  # a first sample can wait for its kernels to compile
 
 
 def connect(settings: MqttSettings, identifier: str | None = None, **options: Any) -> aiomqtt.Client:
@@ -29,3 +33,12 @@ def connect(settings: MqttSettings, identifier: str | None = None, **options: An
     )
     client.pending_calls_threshold = 2**16  # it would warn of every publish past the tenth in flight
     return client
+
+
+@asynccontextmanager
+async def connected(settings: MqttSettings) -> AsyncIterator[aiomqtt.Client]:
+    try:
+        async with connect(settings, timeout=_TIMEOUT_S) as client:
+            yield client
+    except aiomqtt.MqttError as error:
+        raise UserError(f"no connection to the broker at {settings.endpoint()}: {error}") from None

@@ -1,28 +1,14 @@
 """Publish a simulated feed at some multiple of real time."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Iterable
 from itertools import islice
 
 import aiomqtt
 
-from physiostream.adapters.config.mqtt import MqttSettings
-from physiostream.adapters.errors import UserError
-from physiostream.adapters.mqtt.client import IN_FLIGHT, connect
+from physiostream.adapters.mqtt.client import IN_FLIGHT
 from physiostream.monitor.topics import Topics
 from physiostream.simulators.cohort import Sent
-
-_TIMEOUT_S = 300  # a first sample can wait for its kernels to compile
-
-
-@asynccontextmanager
-async def connected(settings: MqttSettings) -> AsyncIterator[aiomqtt.Client]:
-    try:
-        async with connect(settings, timeout=_TIMEOUT_S) as client:
-            yield client
-    except aiomqtt.MqttError as error:
-        raise UserError(f"no connection to the broker at {settings.endpoint()}: {error}") from None
 
 
 async def publish_feed(client: aiomqtt.Client, topics: Topics, feed: Iterable[Sent], speed: float) -> int:

@@ -11,7 +11,7 @@ from physiostream.adapters import clock
 from physiostream.adapters.config.load import Config
 from physiostream.adapters.config.subscriptions import Subscription
 from physiostream.adapters.errors import UserError
-from physiostream.adapters.live.commands import Respond
+from physiostream.adapters.live.requests import Respond
 from physiostream.adapters.live.rpc import ask
 from physiostream.adapters.notify.notifier import check
 from physiostream.adapters.notify.senders import attempt, sender_for

@@ -32,7 +32,7 @@ def sender_for(name: str, subscription: Subscription) -> Sender:
             from physiostream.adapters.notify.webhooks import WebhookSender
 
             return WebhookSender(subscription)
-        from physiostream.adapters.notify.mail import AppriseSender
+        from physiostream.adapters.notify.apprise_sender import AppriseSender
 
         return AppriseSender(subscription)
     except SettingsError as error:

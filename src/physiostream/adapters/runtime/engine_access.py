@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from physiostream.adapters.config.load import load_config
-from physiostream.adapters.live.commands import Answer, AnyRequest, Ask, carry_out
 from physiostream.adapters.live.processor import Processor
+from physiostream.adapters.live.requests import Answer, AnyRequest, Ask, carry_out
 from physiostream.adapters.live.rpc import ask
 from physiostream.adapters.notify.notifier import queue_for_subscriptions
 from physiostream.adapters.store.location import ClusterUrl, StoreLocation, open_with_workers

@@ -13,7 +13,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import AwareDatetime, BeforeValidator
 
 from physiostream.adapters.csv_text import write_csv
-from physiostream.adapters.live.commands import Respond
+from physiostream.adapters.live.requests import Respond
 from physiostream.adapters.store.chunks import Kind
 from physiostream.adapters.store.exports import COLUMNS
 from physiostream.adapters.store.reader import Reader

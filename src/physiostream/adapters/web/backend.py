@@ -10,7 +10,7 @@ from typing import Annotated, Generic, TypeVar
 import anyio
 from fastapi import Depends, Request
 
-from physiostream.adapters.live.commands import Answer, AnyRequest
+from physiostream.adapters.live.requests import Answer, AnyRequest
 from physiostream.adapters.live.rpc import RpcClient, ask
 from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.store.schema import Database, StoreError

@@ -7,7 +7,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from msgspec import Struct
 
 from physiostream.adapters import clock
-from physiostream.adapters.live.commands import Post
+from physiostream.adapters.live.requests import Post
 from physiostream.adapters.web.api import SubjectId
 from physiostream.adapters.web.auth import Participant
 from physiostream.adapters.web.backend import BackendDependency

@@ -32,22 +32,22 @@ def list_alerts(
 ) -> None:
     """Show the open alerts, and any deliveries that wait or fail."""
     from physiostream.adapters.notify import status
-    from physiostream.adapters.store import queries
+    from physiostream.adapters.store import listings
     from physiostream.adapters.store.exports import COLUMNS
     from physiostream.adapters.store.location import location_of
 
     if deliveries and (since or subject):
         raise UserError("--deliveries goes with neither --since nor --subject")
-    with queries.snapshot(location_of(data)) as reader:
+    with listings.snapshot(location_of(data)) as reader:
         if subject:
-            queries.require_known(reader, subject)
+            listings.require_known(reader, subject)
         if deliveries:
             show(status.deliveries(reader), style, status.COLUMNS)
             return
         if since:
-            show(queries.alert_history(reader, subject, _time(since)), style, COLUMNS["alerts"])
-        elif found := queries.open_alerts(reader, subject):
-            show(found, style, queries.OPEN_COLUMNS)
+            show(listings.alert_history(reader, subject, _time(since)), style, COLUMNS["alerts"])
+        elif found := listings.open_alerts(reader, subject):
+            show(found, style, listings.OPEN_COLUMNS)
         else:
             log.info("no alert is open")
         for one in status.deliveries(reader):
@@ -116,7 +116,7 @@ def test(
 def _respond(
     data: str | None, config: Path | None, subject: str, rule: str | None, episode: str | None, snooze_ms: int | None
 ) -> int:
-    from physiostream.adapters.live.commands import Respond
+    from physiostream.adapters.live.requests import Respond
     from physiostream.adapters.runtime.engine_access import engine_at
     from physiostream.adapters.store.location import location_of
 

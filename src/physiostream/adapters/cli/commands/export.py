@@ -30,11 +30,11 @@ def export(
     what: What, data: LocationOption = None, subject: SubjectsOption = None, style: FormatOption = Format.table
 ) -> None:
     """Print what is stored, whether or not the engine is running. Exported samples replay."""
-    from physiostream.adapters.store import queries
+    from physiostream.adapters.store import listings
     from physiostream.adapters.store.exports import COLUMNS, exported
     from physiostream.adapters.store.location import location_of
 
-    with queries.snapshot(location_of(data)) as reader:
+    with listings.snapshot(location_of(data)) as reader:
         show(exported(reader, what, subject), style, COLUMNS[what])
 
 
@@ -55,7 +55,7 @@ def recompute(data: LocationOption = None, subject: SubjectsOption = None, confi
     """Replace stored readings with those of the present models and settings. It notifies nobody."""
     from contextlib import closing
 
-    from physiostream.adapters.live.commands import Recompute
+    from physiostream.adapters.live.requests import Recompute
     from physiostream.adapters.runtime.engine_access import engine_at
     from physiostream.adapters.store.exports import chosen
     from physiostream.adapters.store.location import location_of, open_shared

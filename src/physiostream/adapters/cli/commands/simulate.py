@@ -50,7 +50,8 @@ def simulate(
 ) -> None:
     """Publish a simulated cohort to a broker, or write it to a file."""
     from physiostream.adapters.config.load import load_config
-    from physiostream.adapters.mqtt.simulated_feed import connected, publish_feed
+    from physiostream.adapters.mqtt.client import connected
+    from physiostream.adapters.mqtt.simulated_feed import publish_feed
     from physiostream.adapters.runtime.shutdown import run_until_stopped
     from physiostream.monitor.times import DAY, MINUTE, from_datetime
     from physiostream.simulators.cohort import cohort

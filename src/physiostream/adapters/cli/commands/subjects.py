@@ -20,12 +20,12 @@ log = logging.getLogger(__name__)
 @subjects.command("list")
 def list_subjects(data: LocationOption = None, style: FormatOption = Format.table) -> None:
     """Show everybody who is on the roster or has sent samples."""
-    from physiostream.adapters.store import queries
+    from physiostream.adapters.store import listings
     from physiostream.adapters.store.location import location_of
 
-    with queries.snapshot(location_of(data)) as reader:
-        show(queries.subjects(reader), style, queries.SUBJECT_COLUMNS)
-        _warn_of(queries.unenrolled(reader))
+    with listings.snapshot(location_of(data)) as reader:
+        show(listings.subjects(reader), style, listings.SUBJECT_COLUMNS)
+        _warn_of(listings.unenrolled(reader))
 
 
 @subjects.command("import")
@@ -38,19 +38,19 @@ def import_roster(
 ) -> None:
     """Add people to the roster, or replace their entries. One bad row refuses the whole file."""
     from physiostream.adapters.files.roster import read_roster
-    from physiostream.adapters.live.commands import Enrol
+    from physiostream.adapters.live.requests import Enrol
     from physiostream.adapters.runtime.engine_access import engine_at
-    from physiostream.adapters.store import queries
+    from physiostream.adapters.store import listings
     from physiostream.adapters.store.location import location_of
 
     roster, location = read_roster(file, date_order), location_of(data)
     with engine_at(location, config, create=True) as ask:
-        with queries.snapshot(location) as reader:
-            barred = set() if readmit else roster.keys() & queries.erased(reader) - queries.roster(reader).keys()
+        with listings.snapshot(location) as reader:
+            barred = set() if readmit else roster.keys() & listings.erased(reader) - listings.roster(reader).keys()
         ask([Enrol(subject, enrolment) for subject, enrolment in roster.items() if subject not in barred])
     log.info("enrolled: %d", len(roster) - len(barred))
-    with queries.snapshot(location) as reader:
-        _warn_of(queries.unenrolled(reader))
+    with listings.snapshot(location) as reader:
+        _warn_of(listings.unenrolled(reader))
     if barred:
         log.warning("left out, since they were erased: %s; --readmit enrols them again", _some(sorted(barred)))
         raise typer.Exit(1)
@@ -63,15 +63,15 @@ def export(
     style: FormatOption = Format.table,
 ) -> None:
     """Print the roster, or all that is stored about one person."""
-    from physiostream.adapters.store import queries
+    from physiostream.adapters.store import listings
     from physiostream.adapters.store.location import location_of
 
-    with queries.snapshot(location_of(data)) as reader:
+    with listings.snapshot(location_of(data)) as reader:
         if subject is None:
-            show(map(queries.roster_row, queries.roster(reader).values()), style, queries.ROSTER_COLUMNS)
+            show(map(listings.roster_row, listings.roster(reader).values()), style, listings.ROSTER_COLUMNS)
         else:
-            queries.require_known(reader, subject)
-            show(queries.all_about(reader, subject), style, queries.PERSON_COLUMNS)
+            listings.require_known(reader, subject)
+            show(listings.all_about(reader, subject), style, listings.PERSON_COLUMNS)
 
 
 @subjects.command()
@@ -82,14 +82,14 @@ def erase(
     config: ConfigOption = None,
 ) -> None:
     """Delete all of a person's data for good, clear their retained topics, and refuse their samples from now on."""
-    from physiostream.adapters.live.commands import Erase
+    from physiostream.adapters.live.requests import Erase
     from physiostream.adapters.runtime.engine_access import engine_at
-    from physiostream.adapters.store import queries
+    from physiostream.adapters.store import listings
     from physiostream.adapters.store.location import location_of
 
     location = location_of(data)
-    with queries.snapshot(location) as reader:
-        queries.require_known(reader, subject)
+    with listings.snapshot(location) as reader:
+        listings.require_known(reader, subject)
     if not yes and not sys.stdin.isatty():
         raise UserError("erasing cannot be undone, and there is no terminal to ask on; give --yes")
     if not yes and not typer.confirm(f"Erase all data of {subject} in {location}? This cannot be undone.", err=True):

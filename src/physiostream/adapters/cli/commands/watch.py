@@ -35,7 +35,7 @@ def watch(
     import asyncio
 
     from physiostream.adapters.config.load import load_config
-    from physiostream.adapters.mqtt.simulated_feed import connected
+    from physiostream.adapters.mqtt.client import connected
     from physiostream.adapters.mqtt.subscriber import subscribe
     from physiostream.adapters.runtime.shutdown import run_until_stopped
     from physiostream.monitor.samples.sample import SUBJECT_ID

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from physiostream.adapters.files import ReadOptions, read_samples
 from physiostream.adapters.offline.analysis.cohort import SIGNALS_USED
-from physiostream.adapters.store import location, queries
+from physiostream.adapters.store import listings, location
 from physiostream.adapters.store.exports import chosen
 from physiostream.monitor.events import Reject
 from physiostream.monitor.samples.sample import Sample
@@ -36,6 +36,6 @@ def from_files(files: Sequence[Path], options: ReadOptions, *, visits: bool) -> 
 
 def from_store(data: str | None, subject: str | None) -> dict[str, list[Sample]]:
     """One moment of the store, whether or not its engine is running."""
-    with queries.snapshot(location.location_of(data)) as reader:
+    with listings.snapshot(location.location_of(data)) as reader:
         subjects = chosen(reader, [subject] if subject else None)
         return {"": [sample for who in subjects for signal in SIGNALS_USED for sample in reader.samples(who, signal)]}

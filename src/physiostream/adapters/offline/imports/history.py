@@ -1,8 +1,8 @@
 """Past imports. They are known only by their notes, so one that was cut short is listed and can be undone too."""
 
-from physiostream.adapters.live.commands import Ask, UndoImport
+from physiostream.adapters.live.requests import Ask, UndoImport
 from physiostream.adapters.offline.imports.loading import in_turns, settle
-from physiostream.adapters.store.imports import ImportedPart, parts_by_import
+from physiostream.adapters.store.import_copies import ImportedPart, parts_by_import
 from physiostream.adapters.store.reader import Reader
 from physiostream.monitor.events import Record
 from physiostream.monitor.times import stamp

@@ -11,7 +11,7 @@ from operator import attrgetter
 
 from msgspec import Struct, msgpack
 
-from physiostream.adapters.live.commands import Answer, AnyRequest, Ask, Import, Settle, decode_request
+from physiostream.adapters.live.requests import Answer, AnyRequest, Ask, Import, Settle, decode_request
 from physiostream.adapters.store.chunks import pack_samples
 from physiostream.adapters.store.reader import Reader
 from physiostream.monitor.samples.sample import Sample

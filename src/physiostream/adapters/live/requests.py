@@ -11,7 +11,7 @@ from physiostream.adapters.live.dead_letters import DeadLetters
 from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.live.transport import Incoming
 from physiostream.adapters.store.chunks import unpack_samples
-from physiostream.adapters.store.imports import keep_copy, take_copy
+from physiostream.adapters.store.import_copies import keep_copy, take_copy
 from physiostream.adapters.store.outbox import MQTT
 from physiostream.monitor.alerts.lifecycle import Trigger
 from physiostream.monitor.events import Reject
