@@ -11,7 +11,7 @@ import typer
 
 from physiostream.adapters.cli.options import Format
 from physiostream.adapters.cli.training import deliver
-from physiostream.adapters.offline.training.tap_network import figures, fit, held_out
+from physiostream.estimators.motor.tap_fit import figures, fit, held_out
 from physiostream.estimators.motor.tapping import TapScorer
 
 CREDIT = "A reconstruction from the 30 taps in Tables 6 and 8 of Lauraitis et al. 2018, doi 10.1155/2018/4581272"

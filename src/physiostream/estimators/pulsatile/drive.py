@@ -32,6 +32,7 @@ _WINDOW, _REFIT_BINS, _DAY_SLOTS = 144, 12, 48
 _LONGEST_SPAN = 7 * _DAY / STEP
 _PULSE_LAG = 25.0  # minutes from an onset to its confirmation
 COVERS = 75.0  # minutes that one sample can speak for
+Z_95 = 1.96  # standard deviations to each side of a 95% interval
 QUALITIES = ("ok", "warming_up", "sparse", "dropout")
 _OK, _WARMING_UP, _SPARSE, _DROPOUT = range(4)
 
@@ -422,7 +423,7 @@ def track(state: State, models: State, minutes: Floats, evidence: State) -> Floa
         else:
             quality = _WARMING_UP if tracker.coverage < 0.5 or now - tracker.began < _DAY else _OK
         rows[sample, 1] = quality
-        state_now, reach = fit.level_offset + mean, 1.96 * math.sqrt(variance)
+        state_now, reach = fit.level_offset + mean, Z_95 * math.sqrt(variance)
         for column, cell in enumerate(
             (index, state_now, state_now - reach, state_now + reach, fit.level_offset + median)
         ):

@@ -43,6 +43,10 @@ class Smoothed:
     parameters: State
     updates: int
 
+    def interval(self) -> tuple[Floats, Floats]:
+        """Return the lower and upper ends of the state's 95% interval."""
+        return self.state - drive.Z_95 * self.deviation, self.state + drive.Z_95 * self.deviation
+
     def pulse_probability(self, state: Floats) -> Floats:
         return np.asarray(expit(self.parameters["pulse_offset"] + self.parameters["pulse_gain"] * state))
 

@@ -7,7 +7,7 @@ from support import printed, shared_data
 
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.offline.training.gi import read_foods
-from physiostream.adapters.offline.training.gi_network import judge_gi
+from physiostream.estimators.meals.gi_fit import judge_gi
 from physiostream.estimators.networks.levenberg_marquardt import fit_network
 from physiostream.monitor.samples.details.meal import Composition, Food, Meal
 from physiostream.monitor.track import Models

@@ -7,7 +7,7 @@ from support import START, printed, run_track
 
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.offline.training.nutrition import train
-from physiostream.adapters.offline.training.nutrition_network import screen
+from physiostream.estimators.nutrition.pg_sga_fit import screen
 from physiostream.estimators.nutrition.pg_sga_network import NutritionModel
 from physiostream.monitor.times import DAY
 from physiostream.monitor.track import Models

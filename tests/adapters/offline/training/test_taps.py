@@ -6,9 +6,9 @@ import pytest
 from support import START, printed, run_track, shared_data
 
 from physiostream.adapters.errors import UserError
-from physiostream.adapters.offline.training.tap_network import fit
 from physiostream.adapters.offline.training.taps import train
 from physiostream.estimators.models import shipped_model
+from physiostream.estimators.motor.tap_fit import fit
 from physiostream.estimators.motor.tapping import TapScorer
 from physiostream.monitor.track import Models
 from physiostream.monitor.tracks import taps

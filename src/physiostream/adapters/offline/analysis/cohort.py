@@ -12,6 +12,7 @@ import pandas as pd
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.offline.analysis.person import Person, Plan, analyze_person
 from physiostream.adapters.offline.analysis.windows import DAY_WINDOWS, MEAL_WINDOWS
+from physiostream.estimators.pulsatile.comparison import signed_rank_test
 from physiostream.monitor.samples.sample import Sample
 from physiostream.monitor.tracks.pulsatile import HORMONES
 
@@ -110,12 +111,4 @@ def _tests(windows: pd.DataFrame) -> Iterator[tuple[object, ...]]:
         pairs += [(name, a, b, (a, name), (b, name)) for name in names for a, b in combinations(visits, 2)]
         for within, first, second, before, after in pairs:
             if before in means and after in means and len(changes := (means[after] - means[before]).dropna()):
-                yield estimator, period, within, first, second, len(changes), changes.median(), _p_value(changes)
-
-
-def _p_value(changes: "pd.Series[float]") -> float:
-    if len(changes) == 1 or not changes.any():
-        return 1.0
-    from scipy.stats import wilcoxon  # slow to import, and one person needs none
-
-    return float(wilcoxon(changes).pvalue)
+                yield estimator, period, within, first, second, len(changes), *signed_rank_test(changes.to_numpy())

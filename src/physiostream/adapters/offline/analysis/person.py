@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from physiostream.adapters.offline.analysis.windows import Schedule, checked_zone
 from physiostream.estimators.kernel import Floats
-from physiostream.estimators.pulsatile import drive, offline
+from physiostream.estimators.pulsatile import comparison, drive, offline
 from physiostream.estimators.pulsatile.live import PulsatileEstimator
 from physiostream.monitor.errors import SettingsError
 from physiostream.monitor.ingest.duplicates import store_new
@@ -119,7 +119,8 @@ def _times(minutes: Floats, zone: str) -> pd.DatetimeIndex:
 
 
 def _states(found: offline.Deconvolution, name: str, fit: offline.Smoothed, zone: str, index: str) -> pd.DataFrame:
-    bounds = {"": fit.state, "_low": fit.state - 1.96 * fit.deviation, "_high": fit.state + 1.96 * fit.deviation}
+    low, high = fit.interval()
+    bounds = {"": fit.state, "_low": low, "_high": high}
     has_level, has_pulses = name != "pulses_only", name != "level_only" and len(found.onsets) >= 2
     return pd.DataFrame(
         {
@@ -157,13 +158,10 @@ def _window_means(
     meals: Sequence[pd.Timestamp],
     zone: str,
 ) -> pd.DataFrame:
-    minutes = (found.minutes[:, None] + np.arange(drive.STEP) - drive.STEP // 2 + 1).ravel()
-    masks = schedule.masks(_times(minutes, zone), meals)
-    states = {name: np.interp(minutes, found.minutes, fit.state) for name, fit in fits.items()}
-    rows = [
-        (name, period, window, mask.sum(), state[mask].mean())
-        for name, state in states.items()
-        for (period, window), mask in masks.items()
-        if mask.any()
-    ]
+    times = _times(comparison.every_minute(found.minutes), zone)
+    masks = {key: mask for key, mask in schedule.masks(times, meals).items() if mask.any()}
+    rows = []
+    for name, fit in fits.items():
+        means = comparison.window_means(found.minutes, fit.state, list(masks.values()))
+        rows += [(name, *key, masks[key].sum(), mean) for key, mean in zip(masks, means, strict=True)]
     return pd.DataFrame(rows, columns=["estimator", "period", "window", "minutes", "mean_state"])

@@ -9,8 +9,8 @@ import pandas as pd
 
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.offline.training.columns import Columns
-from physiostream.adapters.offline.training.gi_network import FEWEST_GROUPS, TestedFoods, fit_gi, judge_gi
 from physiostream.estimators.kernel import Floats
+from physiostream.estimators.meals.gi_fit import FEWEST_GROUPS, TestedFoods, fit_gi, judge_gi
 from physiostream.estimators.meals.glycemic_index import CARB, COLUMNS, SUGARS, complete
 from physiostream.estimators.models import Model
 from physiostream.monitor.events import Record

@@ -9,10 +9,10 @@ import pandas as pd
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.files.tables import names
 from physiostream.adapters.offline.training.columns import Columns
-from physiostream.adapters.offline.training.nutrition_network import FOLDS, fit, judge
 from physiostream.estimators.kernel import Floats, Ints
 from physiostream.estimators.models import Model
 from physiostream.estimators.nutrition.malnutrition import CATEGORIES, category, month_points
+from physiostream.estimators.nutrition.pg_sga_fit import FOLDS, fit, judge
 from physiostream.estimators.nutrition.pg_sga_network import CANDIDATES, SEXES, NutritionModel
 from physiostream.monitor.events import Record
 from physiostream.monitor.samples.signals import SIGNALS

@@ -9,17 +9,15 @@ import pandas as pd
 
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.files import read_table
-from physiostream.adapters.offline.training.tap_network import Mask, fit, held_out
 from physiostream.estimators.kernel import Floats, Ints
 from physiostream.estimators.models import Model
 from physiostream.estimators.motor.fuzzy import TOP_SCORE
+from physiostream.estimators.motor.tap_fit import FOLDS, fit_by_person
 from physiostream.estimators.motor.tapping import REFERENCE_DPI, TapScorer
 from physiostream.monitor.samples.details.tap import DENSEST, FARTHEST, SLOWEST_S, SPARSEST
 
 log = logging.getLogger(__name__)
 
-_FOLDS = 5
-_STOPPING_SHARE = 0.15  # the paper's share for validation
 _COORDINATES = ("x", "y", "xt", "yt")
 
 
@@ -29,22 +27,14 @@ def train(path: Path, label: str, label_max: float, seed: int) -> tuple[Model, l
     people = table.people()
     labels = table.ratings(label, label_max)
     count = int(people.max(initial=-1)) + 1
-    if count < _FOLDS:
-        raise UserError(f"{path} has taps from {count} people; judging on held-out people takes at least {_FOLDS}")
+    if count < FOLDS:
+        raise UserError(f"{path} has taps from {count} people; judging on held-out people takes at least {FOLDS}")
     if not np.ptp(labels):
         raise UserError(f"every {label} in {path} is the same, so there is nothing to learn")
 
-    rng = np.random.default_rng(seed)
-    masks = [np.isin(people, fold) for fold in np.array_split(rng.permutation(count), _FOLDS)]
-    results = held_out(taps, labels, [(test, _to_stop_on(people, ~test, rng)) for test in masks], seed)
-    network = fit(taps, labels, _to_stop_on(people, np.ones(len(people), bool), rng), seed)
+    network, results = fit_by_person(taps, labels, people, seed)
     scorer = TapScorer(fitted_on=f"{len(taps)} taps from {count} people", network=network)
     return scorer.model_dump(), [result | {"people": count} for result in results]
-
-
-def _to_stop_on(people: Ints, among: Mask, rng: np.random.Generator) -> Mask:
-    candidates = np.unique(people[among])
-    return np.isin(people, rng.choice(candidates, max(1, round(_STOPPING_SHARE * len(candidates))), replace=False))
 
 
 class _Table:

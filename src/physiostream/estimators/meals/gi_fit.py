@@ -17,7 +17,6 @@ from physiostream.estimators.kernel import Floats, Ints
 from physiostream.estimators.meals.glycemic_index import FEATURES, SUGARS, GiModel, GiNetwork, features
 from physiostream.estimators.networks.levenberg_marquardt import fit_network, spread
 from physiostream.estimators.networks.network import Network
-from physiostream.monitor.events import Record
 
 FOLDS = 5
 FEWEST_GROUPS = 20
@@ -62,7 +61,7 @@ def fit_gi(tested: TestedFoods, hidden: int | None = None, seed: int = 0) -> GiM
     )
 
 
-def judge_gi(tested: TestedFoods, hidden: int | None = None, seed: int = 0) -> list[Record]:
+def judge_gi(tested: TestedFoods, hidden: int | None = None, seed: int = 0) -> list[dict[str, Any]]:
     """Held-out figures. Each fold repeats the whole procedure, search and interval included."""
     plain_foods = tested.foods.copy()
     plain_foods[:, SUGARS] = np.nan
@@ -82,7 +81,7 @@ def judge_gi(tested: TestedFoods, hidden: int | None = None, seed: int = 0) -> l
     ]
 
 
-def _figures(name: str, gi: Floats, guess: Floats, margin: Floats) -> Record:
+def _figures(name: str, gi: Floats, guess: Floats, margin: Floats) -> dict[str, Any]:
     has_interval = not np.isnan(margin).any()
     return {
         "model": name,

@@ -7,11 +7,13 @@ from numpy.typing import NDArray
 from scipy.optimize import Bounds, OptimizeResult, minimize
 from sklearn.linear_model import LinearRegression
 
-from physiostream.estimators.kernel import Floats
+from physiostream.estimators.kernel import Floats, Ints
 from physiostream.estimators.motor.fuzzy import TOP_SCORE
 from physiostream.estimators.motor.tapping import INPUTS, TapScorer, features
 from physiostream.estimators.networks.network import Network
 
+FOLDS = 5
+_STOPPING_SHARE = 0.15  # the paper's share for validation
 _HIDDEN = 10
 _WEIGHT_DECAY = 0.03  # against the sum of squared errors, so it fades as the taps grow in number
 _PATIENCE, _MOST_STEPS = 30, 2000
@@ -43,6 +45,20 @@ def fit(taps: Floats, labels: Floats, stop_on: Mask | None = None, seed: int = 0
     )
     first, first_biases, last, last_bias = _unpack((stopper.best if stop_on.any() else found.x).round(6))
     return Network.of(INPUTS, mean, scale, [first, last[:, None]], [first_biases, last_bias], "tanh")
+
+
+def fit_by_person(taps: Floats, labels: Floats, people: Ints, seed: int) -> tuple[Network, list[dict[str, Any]]]:
+    """Return a network fitted on all the taps, and its figures on held-out people, who are numbered from 0."""
+    rng = np.random.default_rng(seed)
+    masks = [np.isin(people, fold) for fold in np.array_split(rng.permutation(int(people.max()) + 1), FOLDS)]
+    results = held_out(taps, labels, [(test, _to_stop_on(people, ~test, rng)) for test in masks], seed)
+    return fit(taps, labels, _to_stop_on(people, np.ones(len(people), bool), rng), seed), results
+
+
+def _to_stop_on(people: Ints, among: Mask, rng: np.random.Generator) -> Mask:
+    """Pick a few people at random for early stopping, and return the mask of their taps."""
+    candidates = np.unique(people[among])
+    return np.isin(people, rng.choice(candidates, max(1, round(_STOPPING_SHARE * len(candidates))), replace=False))
 
 
 def held_out(

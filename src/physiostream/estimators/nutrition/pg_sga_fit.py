@@ -16,7 +16,6 @@ from physiostream.estimators.networks.levenberg_marquardt import spread
 from physiostream.estimators.networks.network import Network
 from physiostream.estimators.nutrition.malnutrition import CATEGORIES
 from physiostream.estimators.nutrition.pg_sga_network import CANDIDATES, INPUTS, category_shares
-from physiostream.monitor.events import Record
 
 FOLDS = 5
 _HIDDEN_UNITS, _MEASUREMENTS = 16, 4
@@ -58,7 +57,7 @@ def fit(inputs: Floats, labels: Ints, seed: int) -> Network:
     return Network.of([INPUTS[column] for column in columns], mean, scale, fitted.coefs_, fitted.intercepts_, "relu")
 
 
-def judge(inputs: Floats, labels: Ints, people: NDArray[Any], seed: int) -> list[Record]:
+def judge(inputs: Floats, labels: Ints, people: NDArray[Any], seed: int) -> list[dict[str, Any]]:
     """Held-out figures. Each fold screens afresh."""
     names = ("commonest category", "weight loss alone", "network")
     shares = np.empty((len(names), len(labels), len(CATEGORIES)))
