@@ -1,4 +1,4 @@
-"""The engine: it takes samples and the time, and gives readings and events. It does no input or output."""
+"""The engine takes samples and the time, and returns readings and events. It does no input or output."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -39,7 +39,7 @@ _PROVISIONALS_A_TICK = 40
 
 
 class _Accepted(Struct, gc=False):
-    """One subject's samples that changed the log, and how things stood before them."""
+    """Holds one subject's samples that changed the log, with the newest time of each signal before them."""
 
     subject: Subject
     samples: Sequence[Sample]
@@ -48,9 +48,10 @@ class _Accepted(Struct, gc=False):
 
 
 class Engine:
-    """`now` is always the wall clock, in Unix milliseconds.
+    """Runs every subject's tracks and alert rules over the samples that it is fed.
 
-    On the "samples" clock, freshness and silence go by each subject's newest sample instead.
+    `now` is always the wall clock, in Unix milliseconds. On the "samples" clock, freshness and silence go by each
+    subject's newest sample instead.
     """
 
     def __init__(self, settings: Settings | None = None, log: Log | None = None, clock: Clock = "wall") -> None:
@@ -78,9 +79,11 @@ class Engine:
 
     @property
     def subjects_in_memory(self) -> int:
+        """The number of subjects whose state is loaded."""
         return len(self._cache.subjects)
 
     def reading_names(self) -> list[str]:
+        """Return the name of every reading that the enabled tracks can produce."""
         return [kind.name for track in self.tracks for kind in track.readings]
 
     def warm_up(self) -> None:
@@ -92,7 +95,7 @@ class Engine:
                 evaluator.current(rule_state)
 
     def feed(self, samples: Iterable[Sample], now: int, *, notify: bool = True) -> Outcome:
-        """Take samples in any order. Without `notify` they are history, however fresh."""
+        """Store samples, given in any order, and return what follows. Without `notify` they alert nobody."""
         outcome = Outcome()
         accepted_groups = self._accept(samples, now, outcome)
         while some := list(islice(accepted_groups, _SUBJECTS_AT_ONCE)):
@@ -130,7 +133,7 @@ class Engine:
         return outcome
 
     def overdue(self, quiet_ms: int) -> Outcome:
-        """The provisional readings that would follow if every subject in memory now went quiet for that long."""
+        """Return the provisional readings that would follow if every loaded subject went quiet for that long."""
         outcome = Outcome()
         for subject in self._cache.subjects.values():
             self._provisional(subject, max(subject.newest.values()) + quiet_ms, outcome)
@@ -144,7 +147,7 @@ class Engine:
         return self.settle(now, name)
 
     def remove(self, samples: Iterable[Sample], now: int) -> int:
-        """Take samples out of the log as if they had never come, and give how many. Rebuilds follow."""
+        """Take samples out of the log as if they had never come, and return how many. Rebuilds follow."""
         count = 0
         for name, own in _by_subject(samples):
             was_counted = bool(self.log.newest(name))
@@ -158,6 +161,7 @@ class Engine:
         return count
 
     def enrol(self, enrolment: Enrolment, now: int) -> None:
+        """Add a subject to the roster, or replace its entry."""
         self._admission.enrol(enrolment, now)
         self.silence.expect(enrolment)
         self._cache.forget(enrolment.subject)  # its group may have other rules
@@ -182,7 +186,7 @@ class Engine:
 
     def _store(self, subject: Subject, samples: list[Sample], now: int, outcome: Outcome) -> _Accepted:
         parts, before, runners = by_signal(samples), subject.newest.copy(), []
-        for spec in self._specs_for(tuple(parts)):  # lanes load first, because loading runs whatever the log has
+        for spec in self._specs_for(tuple(parts)):  # runners load first, because loading runs whatever the log has
             runner = subject.runners.get(spec.track.name)
             if runner is None and spec.is_needed((*parts, *before)):
                 runner = self._cache.runner(subject, spec, samples[0].time, now, outcome.events)
@@ -220,7 +224,7 @@ class Engine:
             self.silence.observe(samples, accepted.newest, event_time)
 
     def _mark_late(self, runner: TrackRunner, samples: Sequence[Sample], now: int, notify: bool) -> list[Sample]:
-        """Ask for a rebuild from the first late sample that matters, and give those that are not late."""
+        """Ask for a rebuild from the first late sample that matters, and return those that are not late."""
         fresh = [sample for sample in samples if sample_order(sample) > runner.position]
         if late := [sample for sample in samples[: len(samples) - len(fresh)] if runner.would_change(sample)]:
             mark = DirtyMark(late[0].time, notify, edited=any(sample.action for sample in late))
@@ -239,7 +243,7 @@ class Engine:
         runner.checkpoint(self.log)
 
     def _rebuild(self, name: str, track: str, mark: DirtyMark, now: int, outcome: Outcome) -> int:
-        """Give the number of samples that it ran."""
+        """Rebuild one track of one subject, and return the number of samples that it ran."""
         subject, spec = self._cache.load(name, now), self._specs.get(track)
         if spec is None:  # the config has turned this track off; its mark waits for it
             self.rebuilds.suspend(name, track, mark.since, now)
@@ -260,30 +264,28 @@ class Engine:
             if not (found.timer(now) or self._rules_are_new):
                 continue
             alert, rules = found.alert, self._rules(found.alert.subject)
-            alert_key = AlertKey.of(alert, rules.rules.get(alert.rule))
+            key = AlertKey.of(alert, rules.rules.get(alert.rule))
             newest = {} if self.clock == "wall" else self._cache.load(alert.subject, now).newest
             event_time = self._event_time(newest, now)
-            if found.is_breaching and (alert_key.rule is None or alert_key.rule.on not in ("", alert_key.source)):
+            if found.is_breaching and (key.rule is None or key.rule.on not in ("", key.source)):
                 gone = Transition(
                     False, event_time, event_time, alert.severity, None, "the config no longer has this rule"
                 )
-                self.alerts.apply(alert_key, gone, now, outcome.events)
+                self.alerts.apply(key, gone, now, outcome.events)
             elif found.timer(now):
-                self.alerts.remind(
-                    alert_key, self._latest(alert_key, rules, now, outcome), event_time, now, outcome.events
-                )
+                self.alerts.remind(key, self._latest(key, rules, now, outcome), event_time, now, outcome.events)
         self._rules_are_new = False
 
-    def _latest(self, alert_key: AlertKey, rules: RuleSet, now: int, outcome: Outcome) -> Transition | None:
-        """The rule's newest value, if it is fresh."""
+    def _latest(self, key: AlertKey, rules: RuleSet, now: int, outcome: Outcome) -> Transition | None:
+        """Return the rule's newest value, if it is fresh."""
         for track, evaluators in rules.evaluators.items():
-            if any(evaluator.name == alert_key.name for _, evaluator in evaluators):
-                subject = self._cache.load(alert_key.subject, now)
+            if any(evaluator.name == key.name for _, evaluator in evaluators):
+                subject = self._cache.load(key.subject, now)
                 runner = self._cache.runner(subject, self._specs[track], END, now, outcome.events)
                 for _, evaluator, rule_state in runner.rule_states if runner else ():
                     current = evaluator.current(rule_state)
                     if (
-                        evaluator.name == alert_key.name
+                        evaluator.name == key.name
                         and current.time >= self._event_time(subject.newest, now) - evaluator.fresh_ms
                     ):
                         return current

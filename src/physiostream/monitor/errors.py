@@ -1,4 +1,4 @@
-"""The error for a wrong config. It has a file of its own so that the command line can name it and still start fast."""
+"""The error for a wrong config has a file of its own, so that the command line can name it and still start fast."""
 
 from typing import TYPE_CHECKING, Self
 
@@ -7,10 +7,11 @@ if TYPE_CHECKING:
 
 
 class SettingsError(ValueError):
-    """The message starts with the key at fault."""
+    """A setting is wrong. The message starts with the key at fault."""
 
     @classmethod
     def of(cls, error: "ValidationError", table: str = "") -> Self:
+        """Turn pydantic's first complaint into an error that names its key under `table`."""
         first = error.errors(include_input=False)[0]  # the input may be a secret
         key = ".".join(filter(None, [table, *map(str, first["loc"])]))
         problem = "is not a setting" if first["type"] == "extra_forbidden" else first["msg"]

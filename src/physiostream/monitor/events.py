@@ -1,4 +1,4 @@
-"""What the engine tells the world, besides readings. Every interface sends the same JSON."""
+"""Events are what the engine reports besides readings. Every interface sends the same JSON for them."""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -13,7 +13,7 @@ SEVERITIES: tuple[Severity, ...] = ("info", "warning", "urgent")
 
 
 class Reject(Struct, frozen=True, omit_defaults=True, tag="reject"):
-    """Why some input was refused. `reason` is for programs, and `message` for people."""
+    """Says why some input was refused. `reason` is for programs, and `message` for people."""
 
     subject: str | None
     reason: str
@@ -26,7 +26,7 @@ class Reject(Struct, frozen=True, omit_defaults=True, tag="reject"):
 
 
 class Revised(Struct, frozen=True, tag="revised", rename={"since": "from"}):
-    """Late data replaced this subject's readings of this name, from this time on."""
+    """Says that late data replaced this subject's readings of this name, from this time on."""
 
     subject: str
     name: str
@@ -34,7 +34,7 @@ class Revised(Struct, frozen=True, tag="revised", rename={"since": "from"}):
 
 
 class Alert(Struct, frozen=True, omit_defaults=True, tag="alert"):
-    """One change of an alert. `id` names the change, and `episode` stays the same from firing to resolved."""
+    """Reports one change of an alert. `id` names the change, and `episode` stays the same from firing to resolved."""
 
     id: str
     episode: str
@@ -58,7 +58,7 @@ class Alert(Struct, frozen=True, omit_defaults=True, tag="alert"):
 
 
 class Notice(Struct, frozen=True, tag="notice"):
-    """Something for whoever runs the engine."""
+    """Reports something that whoever runs the engine should know."""
 
     subject: str
     reason: Literal["unknown_subject", "quarantined", "uncertain_times"]
@@ -70,7 +70,7 @@ Ranges = list[tuple[int, int]]
 
 
 class Receipt(Struct, frozen=True, tag="receipt"):
-    """What became of each `seq` of one boot of one device."""
+    """Says what became of each `seq` of one boot of one device."""
 
     subject: str
     device: str

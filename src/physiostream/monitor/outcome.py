@@ -1,4 +1,4 @@
-"""What one call of the engine gave."""
+"""An outcome holds what one call of the engine produced."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -19,6 +19,8 @@ _PAGE = 2000
 
 @dataclass(slots=True)
 class Outcome:
+    """Holds the readings and events of one call of the engine, and says what became of its samples."""
+
     readings: list[Readings] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     stored: list[Sample] = field(default_factory=list)
@@ -28,6 +30,7 @@ class Outcome:
     """Measurements in a standard format that no signal takes."""
 
     def absorb(self, other: "Outcome") -> None:
+        """Add the contents of another outcome to this one."""
         self.readings += other.readings
         self.events += other.events
         self.stored += other.stored
@@ -35,11 +38,11 @@ class Outcome:
         self.skipped += other.skipped
 
     def records(self) -> list[Record]:
-        """Every event as JSON, in the order of the samples behind them."""
+        """Return every reading and event as JSON, in the order of the samples behind them."""
         return [record for page in self.pages() for record in msgspec.to_builtins(page)]
 
     def pages(self) -> Iterator[list[Any]]:
-        """The same as structs, made a little at a time: an event takes ten times the memory of its row."""
+        """Yield the same as `records`, as structs and a page at a time: an event takes ten times its row's memory."""
         kinds: dict[ReadingKind, list[Readings]] = defaultdict(list)
         for readings in self.readings:
             kinds[readings.kind].append(readings)
@@ -63,6 +66,6 @@ class Outcome:
             yield [next(events[number]) for number in sources.tolist()]
 
     def times(self) -> Floats:
-        """The time behind each reading, and then behind each other event."""
+        """Return the time behind each reading, followed by the time behind each other event."""
         times = [from_datetime(event.time) if isinstance(event, Alert) else BEGINNING for event in self.events]
         return np.concatenate([*(readings.rows[:, SAMPLE_TIME] for readings in self.readings), times])

@@ -26,7 +26,7 @@ Renderer = Callable[[list[list[Any]]], Iterable[Any]]
 
 @dataclass(frozen=True)
 class Column:
-    """One column of a row. NaN is null in all of them."""
+    """Describes one column of a reading's row. NaN stands for null in every kind of column."""
 
     column: Literal["number", "time", "flag", "label", "labels"]
     unit: str = ""
@@ -34,16 +34,17 @@ class Column:
 
 
 def number(unit: str = "") -> Column:
+    """Declare a column that holds a number in `unit`."""
     return Column("number", unit)
 
 
 def label(*options: str) -> Column:
-    """One of `options`, held as its index."""
+    """Declare a column that holds one of `options`, as its index."""
     return Column("label", options=options)
 
 
 def labels(*options: str) -> Column:
-    """A list of some of `options`, held as bits: the first is 1, the next 2, then 4."""
+    """Declare a column that holds some of `options`, as bits: the first is 1, the next 2, then 4."""
     return Column("labels", options=options)
 
 
@@ -52,7 +53,9 @@ FLAG = Column("flag")
 
 
 class ReadingKind:
-    """`fields` is the event's JSON with a `Column` for each value. They take the row's columns from the third on.
+    """Describes one kind of reading: its name, its fields and the qualities that it can have.
+
+    `fields` is the event's JSON with a `Column` for each value. They take the row's columns from the third on.
 
     An event's `time` is its sample's, unless `fields` has a `time` of its own.
 
@@ -76,12 +79,12 @@ class ReadingKind:
         self.time_column = self.columns["time"][0] if "time" in self.columns else SAMPLE_TIME
 
     def events(self, subject: str | list[str], rows: Floats) -> list[Record]:
-        """`subject` is that of all the rows, or of each."""
+        """Return the rows as JSON events. `subject` is that of all the rows, or a list with that of each."""
         events: list[Record] = msgspec.to_builtins(self.structs(subject, rows))
         return events
 
     def structs(self, subject: str | list[str], rows: Floats) -> list[Any]:
-        """The same for msgspec to encode, which is several times as quick as making dicts."""
+        """Return the rows as structs, which msgspec encodes several times as fast as dicts."""
         cells = self.rounded(rows).T
         if isnan(cells.sum()):
             cells = np.where(np.isnan(cells), None, cells)  # type: ignore[call-overload]
@@ -96,26 +99,29 @@ class ReadingKind:
         return _renderer(common | {"quality": label(*self.qualities)} | self.fields, places)
 
     def rounded(self, rows: Floats) -> Floats:
+        """Return the rows at the precision in which they are published and stored."""
         rounded: Floats = np.rint(rows * self.steps) / self.steps + 0.0  # adding zero turns -0.0 into 0.0
         return rounded
 
     def describe(self) -> Record:
-        """As JSON, for the store: stored rows stay readable when a later version changes the columns."""
+        """Return this kind as JSON, so that stored rows stay readable when a later version changes the columns."""
         return {"name": self.name, "fields": _map_leaves(self.fields, asdict), "qualities": list(self.qualities)}
 
     @classmethod
     def from_description(cls, description: Record) -> "ReadingKind":
+        """Make a kind from the JSON that `describe` returned."""
         return cls(description["name"], _restore(description["fields"]), tuple(description["qualities"]))
 
 
 class Readings(Struct, gc=False):
-    """Consecutive readings of one kind, for one subject."""
+    """Holds consecutive readings of one kind, for one subject."""
 
     subject: str
     kind: ReadingKind
     rows: Floats
 
     def events(self) -> list[Record]:
+        """Return these readings as JSON events."""
         return self.kind.events(self.subject, self.rows)
 
 
@@ -144,7 +150,7 @@ def _restore(node: Any) -> Any:
 
 
 def _renderer(node: Any, places: dict[str, int], path: tuple[str, ...] = ()) -> Renderer:
-    """It works a column at a time, so that the loops over rows are msgspec's and the interpreter's own."""
+    """Build the renderer of one part of an event. It takes whole columns, so that no row is looped over in Python."""
     if isinstance(node, Column):
         index, decode = places[".".join(path)], _decoder(node)
         if decode is None:

@@ -1,4 +1,4 @@
-"""The engine over recorded samples, on the samples' clock."""
+"""Replay runs the engine over recorded samples, on the samples' clock."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -27,13 +27,14 @@ def replay(samples: Iterable[Sample], now: int, settings: Settings | None = None
 
 
 def replay_engine(settings: Settings) -> Engine:
+    """Return an engine that keeps no history, for samples that come in time order."""
     # Without history, a subject that left memory could not come back.
     limits = settings.limits.model_copy(update={"subjects_in_memory": settings.limits.subjects})
     return Engine(settings.model_copy(update={"limits": limits}), MemoryLog(history=False), "samples")
 
 
 def batches(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
-    """Cut only between two times, so that nothing in the next batch is late."""
+    """Cut ordered samples into batches, only between two times, so that nothing in the next batch is late."""
     samples, batch = iter(samples), list[Sample]()
     while batch := batch + list(islice(samples, _FEWEST_AT_ONCE)):
         subjects = {sample.subject for sample in batch}

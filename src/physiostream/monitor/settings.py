@@ -1,4 +1,4 @@
-"""The engine's share of the config file."""
+"""These are the tables of the config file that the engine itself reads."""
 
 from typing import Annotated, Any
 
@@ -18,6 +18,8 @@ Name = Annotated[str, StringConstraints(pattern=f"^{SUBJECT_ID.pattern}$")]
 
 
 class Limits(Options):
+    """Holds the config's `[limits]` table."""
+
     subjects: PositiveInt = 250_000
     """Ids beyond this many are refused, unless they are on the roster."""
     subjects_in_memory: PositiveInt = 100_000
@@ -28,13 +30,15 @@ class Limits(Options):
 
 
 class Settings(Options):
+    """Holds the config's `tracks`, `rules`, `models` and `limits` tables."""
+
     tracks: dict[str, dict[str, Any]] = Field(default_factory=dict)
     rules: dict[Name, Record] = Field(default_factory=dict)
     models: dict[str, Model] = Field(default_factory=dict)
     limits: Limits = Limits()
 
     def build_tracks(self) -> tuple[list[Track], RuleTables]:
-        """The tracks that are enabled, and their default rules."""
+        """Return the tracks that are enabled, and the default alert rules."""
         for name in self.tracks.keys() - plugins().keys():
             raise SettingsError(f"tracks.{name}: is none of {', '.join(plugins())}")
         models, tracks = Models(self.models), list[Track]()

@@ -1,4 +1,4 @@
-"""Times are whole milliseconds since 1970, in UTC."""
+"""Times are whole milliseconds since 1970, in UTC. This module converts them and finds local days."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -21,15 +21,18 @@ _DURATION_UNITS = {"s": SECOND, "min": MINUTE, "h": HOUR, "d": DAY}
 
 
 def to_datetime(time: float) -> datetime:
+    """Return a time as a datetime in UTC."""
     return datetime.fromtimestamp(round(time) / SECOND, UTC)
 
 
 def from_datetime(moment: datetime) -> int:
+    """Return an aware datetime as a time."""
     return round(moment.timestamp() * SECOND)
 
 
 def stamp(time: float) -> str:
-    """
+    """Return a time as RFC 3339 text.
+
     >>> stamp(1_798_880_400_000)
     '2027-01-02T09:00:00Z'
     """
@@ -38,7 +41,8 @@ def stamp(time: float) -> str:
 
 
 def parse_duration(text: str) -> int:
-    """
+    """Return the milliseconds in a duration from the config, or raise `ValueError`.
+
     >>> parse_duration("1.5 min")
     90000
     """
@@ -49,7 +53,7 @@ def parse_duration(text: str) -> int:
 
 
 def local_day(zone: str, time: float) -> tuple[int, int]:
-    """The midnights on either side of `time`.
+    """Return the midnights on either side of `time`, in a zone whose IANA name has been checked.
 
     >>> start, end = local_day("Europe/Paris", 1_774_785_600_000)  # the clocks go forward
     >>> (end - start) / 3_600_000

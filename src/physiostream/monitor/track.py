@@ -1,4 +1,4 @@
-"""A track is the unit of extension: it takes blocks of one subject's samples and gives rows of readings."""
+"""A track is the unit of extension: it takes blocks of one subject's samples and returns rows of readings."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ sample_order = attrgetter("time", "signal", "device")
 
 
 class Block(Struct, gc=False):
-    """Some of one subject's samples as columns, in order, all after those of the block before."""
+    """Holds some of one subject's samples as columns, in order, and all after those of the block before."""
 
     times: Floats
     """Milliseconds since 1970. Samples of different signals or devices may share a time."""
@@ -32,6 +32,7 @@ class Block(Struct, gc=False):
 
     @classmethod
     def of(cls, samples: Sequence[Sample], signals: Sequence[str]) -> "Block":
+        """Make a block from ordered samples, for a track that takes `signals`."""
         return cls(
             np.array([sample.time for sample in samples], np.float64),
             np.array([signals.index(sample.signal) for sample in samples], np.int64),
@@ -41,13 +42,13 @@ class Block(Struct, gc=False):
 
 
 class Options(BaseModel):
-    """A table of the config file. A misspelt key is an error."""
+    """The base class for a table of the config file. A misspelt key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Models:
-    """The models that the config names, else the shipped ones."""
+    """Looks up a fitted model by name: the file that the config names, or else the shipped one."""
 
     def __init__(self, named: Mapping[str, Model] | None = None) -> None:
         self.named = named or {}
@@ -58,15 +59,16 @@ class Models:
         return shipped_model(name) if named is None else named
 
     def optional(self, name: str) -> Model | None:
-        """For a model that is not shipped."""
+        """Return the model that the config names, or None. This is for a model that is not shipped."""
         self.unused.discard(name)
         return self.named.get(name)
 
 
 class Track(ABC):
-    """One object serves every subject, so all that it knows of a person is in that person's state.
+    """Turns a subject's samples into readings.
 
-    Its rows must depend only on the subject's samples: never on where the blocks were cut, or on a clock.
+    One object serves every subject, so all that it knows of a person is in that person's state. Its rows must depend
+    only on the subject's samples: never on where the blocks were cut, or on a clock.
     """
 
     name: str
@@ -86,18 +88,18 @@ class Track(ABC):
 
     @abstractmethod
     def start(self) -> State:
-        """The state of a person who has sent nothing."""
+        """Return the state of a person who has sent nothing."""
 
     @abstractmethod
     def update(self, state: State, block: Block) -> Sequence[Floats]:
-        """Advance `state` in place, and give rows for each of `readings`. The block may be empty."""
+        """Advance `state` in place, and return rows for each of `readings`. The block may be empty."""
 
     def warm_up(self) -> None:
         """Load whatever is slow to load. The live engine calls it at its start, so that no sample waits."""
         self.update(self.start(), Block.of([], self.signals))
 
     def provisional(self, state: State, now: int) -> Sequence[Floats]:
-        """Rows that the wall clock says are overdue. They are published and not stored. `state` must not change."""
+        """Return rows that the wall clock says are overdue, leaving `state` as it is. They are never stored."""
         return ()
 
 

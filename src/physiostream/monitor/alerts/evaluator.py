@@ -1,4 +1,4 @@
-"""A rule applied to rows of readings. Its state depends only on the rows, so a rebuild corrects alert history too."""
+"""An evaluator applies a rule to rows of readings. It depends only on the rows, so a rebuild corrects alerts too."""
 
 import math
 import re
@@ -29,21 +29,24 @@ _MOST_CATEGORIES = 63
 
 
 class RuleState(Struct, gc=False):
-    """Where one subject stands with one rule."""
+    """Holds where one subject stands with one rule."""
 
     record: State
     window: RateWindow
 
     @classmethod
     def restored(cls, current: bytes = _UNSEEN, window: RateWindow | None = None) -> "RuleState":
+        """Make a state from a checkpoint's parts, or by default that of a subject who has sent nothing."""
         return cls(np.frombuffer(current, kernels.RULE_STATE).copy(), window or [])
 
     def summary(self) -> tuple[int, int, float, float]:
-        """Its phase and severity, and the time and score of its newest row."""
+        """Return its phase and severity, and the time and score of its newest row."""
         return self.record.item(0)[:4]  # type: ignore[no-any-return]
 
 
 class RuleEvaluator:
+    """Holds one rule, compiled for the reading that it is on. One object serves every subject with that rule."""
+
     def __init__(self, name: str, rule: Rule, kind: ReadingKind, fresh_ms: int) -> None:
         self.name, self.rule, self.kind, self.fresh_ms = name, rule, kind, fresh_ms
         paths = self._paths() if rule.within is None else self._forecast_paths(rule.within)
@@ -59,8 +62,8 @@ class RuleEvaluator:
         wanted = sum({1 << self._option(option) for option in rule.becomes or ()})
         limits = self._sign, self._threshold, clear, urgent, rule.hold, rule.clear_hold, fresh_ms
         self._test = np.array([(*limits, scoring, SEVERITIES.index(rule.severity), wanted, _NEXT_PHASE)], kernels.TEST)
-        self.key = repr((name, kind.name, rule.field, scoring, self._sign, rule.per))
-        """Of its saved conditions. They outlast a change of its levels, but not of what it measures."""
+        self.state_key = repr((name, kind.name, rule.field, scoring, self._sign, rule.per))
+        """The key of its saved states. They outlast a change of its levels, but not of what it measures."""
         self.alert_format = AlertFormat(
             name,
             kind.name,
@@ -71,26 +74,27 @@ class RuleEvaluator:
         )
 
     def alert_key(self, subject: str) -> AlertKey:
+        """Return the key of this rule's alert for a subject."""
         return AlertKey(subject, self.name, self.kind.name, self.rule)
 
     def evaluate(self, rule_state: RuleState, rows: Floats) -> Floats | None:
-        """Advance `condition` over `rows`, and give rows of `TRANSITION`, or None if all is quiet."""
+        """Advance `rule_state` over `rows`, and return rows of `TRANSITION`, or None if all is quiet."""
         if self.rule.per:
             rows = self._rates(rule_state.window, rows, self.rule.per)
         return kernels.evaluate(rule_state.record, self._test, self._columns, rows)
 
     def is_breaching(self, rule_state: RuleState) -> bool:
-        """It is firing, and its newest value is past the threshold, not merely short of the clear level."""
+        """Return whether it fires with its newest value past the threshold, and not only short of clearing."""
         phase, _, _, score = rule_state.summary()
         return phase == kernels.FIRING and score > self._threshold
 
     def current(self, rule_state: RuleState) -> Transition:
-        """`condition` as it is at its newest row."""
+        """Return `rule_state` as a transition at its newest row."""
         kernels.describe(rule_state.record, rows := np.empty((1, TRANSITION.width)), 0)
-        return self.alert_format.change(rows[0].tolist())
+        return self.alert_format.transition(rows[0].tolist())
 
     def _rates(self, window: RateWindow, rows: Floats, per_ms: int) -> Floats:
-        """`rows`, with each value replaced by its furthest move within `per_ms`."""
+        """Return `rows` with each value replaced by its furthest move within `per_ms`."""
         moves = []
         for time, quality, value in rows[:, [SAMPLE_TIME, QUALITY, self._columns[0]]].tolist():
             if quality or math.isnan(value):
@@ -150,7 +154,7 @@ class RuleEvaluator:
         return options.index(option)
 
     def _paths(self) -> list[str]:
-        """Of a field that is a list of numbers, the worst counts."""
+        """Return the columns of the rule's field. If it is a list of numbers, the worst of them counts."""
         return [path for path in self.kind.columns if _field_of(path) == self.rule.field] or [self.rule.field]
 
     def _forecast_paths(self, within: int) -> list[str]:

@@ -1,4 +1,4 @@
-"""The kernels that take a rule over rows of readings. Every test becomes a score that breaches above a threshold."""
+"""These kernels take a rule over rows of readings. Every test becomes a score that breaches above a threshold."""
 
 import math
 from typing import Any
@@ -18,7 +18,7 @@ _LONGEST_GAP = 4
 """Times the freshness limit. A breach after a longer gap is a new episode, which an old acknowledgement cannot hide."""
 _URGENT = 2
 _BELOW, _ABOVE, _AFTER_A_GAP = 1, 2, 3
-_VALUE, _REMARK, _REOPENED, _WIDTH = range(5, 9)  # of a row of `changes.CHANGE`
+_VALUE, _REMARK, _REOPENED, _WIDTH = range(5, 9)  # of a row of `transitions.TRANSITION`
 
 TEST = np.dtype(
     [
@@ -38,7 +38,7 @@ RULE_STATE = np.dtype(
 
 @kernel
 def evaluate(states: State, tests: State, columns: Ints, rows: Floats) -> Floats | None:
-    """Advance `standings` over `rows`, and give the changes. With none, and nothing firing, it gives None."""
+    """Advance `states` over `rows`, and return the transitions. With none, and nothing firing, return None."""
     state, test = states[0], tests[0]
     changes, count = np.empty((2 * len(rows), _WIDTH)), 0
     for i in range(len(rows)):
@@ -67,7 +67,7 @@ def evaluate(states: State, tests: State, columns: Ints, rows: Floats) -> Floats
 
 @kernel
 def describe(states: State, changes: Floats, count: int) -> int:
-    """Write how things stand as the change after the first `count`, and give the new count."""
+    """Write the present state as the transition after the first `count`, and return the new count."""
     state = states[0]
     rounded = np.rint(state.value * 1e4) / 1e4 + 0.0
     nudge = (state.value - rounded) / CENSORED_BY

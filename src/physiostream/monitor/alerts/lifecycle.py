@@ -1,19 +1,23 @@
-"""The life of an alert, as one table. A trigger that is not listed for a phase changes nothing."""
+"""One table gives the life of an alert. A trigger that is not listed for a phase changes nothing."""
 
 from enum import StrEnum, auto
 
 
 class Phase(StrEnum):
+    """Says where an alert is in its life."""
+
     RESOLVED = auto()
     PENDING = auto()
     FIRING = auto()
     ACKNOWLEDGED = auto()
     SNOOZED = auto()
     SNOOZED_RESOLVED = auto()  # it cleared, and the snooze still runs
-    SNOOZED_AGAIN = auto()  # it breached again during the snooze, and nobody was told
+    SNOOZED_AGAIN = auto()  # it breached again during the snooze, and nobody was notified
 
 
 class Trigger(StrEnum):
+    """Names what can happen to an alert."""
+
     BREACH = auto()
     FIRE = auto()  # the breach has lasted for the rule's hold time
     WORSEN = auto()  # its severity rose

@@ -1,4 +1,4 @@
-"""All the alert rules: the defaults and the config's, checked against the tracks, with each subject's overrides."""
+"""The rule book holds the default rules and the config's, checked against the tracks, with each subject's overrides."""
 
 from collections.abc import Iterator, Sequence
 
@@ -16,7 +16,7 @@ SILENCE_RULES: RuleTables = {"sensor_silent": {"silent": True, "message": "The s
 
 
 class RuleSet:
-    """The rules as they apply to one subject."""
+    """Holds the rules as they apply to one subject."""
 
     def __init__(self) -> None:
         self.rules: dict[str, Rule] = {}
@@ -26,6 +26,8 @@ class RuleSet:
 
 
 class RuleBook:
+    """Compiles the rules for each subject and group. A wrong rule raises `SettingsError` at the start."""
+
     def __init__(self, defaults: RuleTables, configured: RuleTables, tracks: Sequence[Track]) -> None:
         self._sources = {kind.name: (track, index) for track in tracks for index, kind in enumerate(track.readings)}
         plain = [name for name, signal in SIGNALS.items() if signal.details is None]
@@ -47,6 +49,7 @@ class RuleBook:
         self.measured = [track for track in measured if track.name in rule_states]
 
     def for_subject(self, subject: str | None, group: str | None) -> RuleSet:
+        """Return the rules of a subject, who may be in a group."""
         key = subject if subject in self._subjects else None, group if group in self._groups else None
         if key not in self._sets:
             self._sets[key] = self._compile(*key)
@@ -85,7 +88,10 @@ class RuleBook:
 
 
 def _override(table: Record, subject: str | None, group: str | None) -> tuple[Record, str]:
-    """A subject's own table replaces its group's: two partial tables could combine into a rule that nobody checked."""
+    """Return the keys to override, and their place in the config.
+
+    A subject's own table replaces its group's: two partial tables could combine into a rule that nobody checked.
+    """
     if subject is not None and subject in table.get("subjects", ()):
         return table["subjects"][subject], f".subjects.{subject}"
     if group is not None and group in table.get("groups", ()):

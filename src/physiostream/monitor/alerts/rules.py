@@ -1,4 +1,4 @@
-"""Alert rules, as they are written in the config file."""
+"""This module holds an alert rule as it is written in the config file."""
 
 from typing import Annotated, Any, Self
 

@@ -1,4 +1,4 @@
-"""A signal's own values as readings, for the rules on it. They are neither stored nor published."""
+"""A signal track passes on a signal's own values as readings, for the rules on it. They are not stored or published."""
 
 import zlib
 from collections.abc import Sequence
@@ -18,9 +18,10 @@ _DEVICE, _TIME, _VALUE = range(3)
 
 
 class SignalTrack(Track):
-    """With `hears_standby`, a row has the lowest and the highest of the newest values of the devices in use.
+    """Turns the samples of one signal into rows that a rule can read.
 
-    So a low on any device alerts, and two devices that disagree give one alert. A rate needs one device's values.
+    With `hears_standby`, a row has the lowest and the highest of the newest values of the devices in use. So a low on
+    any device alerts, and two devices that disagree give one alert. A rate needs one device's values.
     """
 
     version = 2
@@ -32,16 +33,18 @@ class SignalTrack(Track):
         self._in_use_ms = float(SIGNALS[signal].takeover_ms if hears_standby else 0)
 
     def start(self) -> State:
+        """Return a table with room for the newest value of each device."""
         return np.zeros((_DEVICES, 3))
 
     def update(self, state: State, block: Block) -> Sequence[Floats]:
+        """Return a row for each sample."""
         origins = np.array([_origin(sample.device, sample.censored) for sample in block.samples], np.int64)
         return (_extremes(state, block.times, block.values, origins, self._in_use_ms),)
 
 
 @lru_cache(maxsize=2**17)
 def _origin(device: str, censored: Censored | None) -> int:
-    """Both in one number, since each further column would cost as much as the kernel."""
+    """Return both as one number, since each further column would cost as much as the kernel."""
     return 3 * zlib.crc32(device.encode()) + ("below", None, "above").index(censored)
 
 

@@ -1,4 +1,4 @@
-"""Notice streams that have stopped."""
+"""This module raises an alert when a stream of samples stops."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -38,13 +38,15 @@ class _Stream:
 class _Gap:
     """A stream that is silent, or well on its way."""
 
-    alert_key: AlertKey
+    key: AlertKey
     last: int
     limit_ms: int
     is_silent: bool
 
 
 class SilenceDetector:
+    """Follows each subject's streams, and fires the silence rules on those that have stopped."""
+
     def __init__(
         self,
         log: Log,
@@ -65,16 +67,18 @@ class SilenceDetector:
             self.expect(enrolment)
 
     def expect(self, enrolment: Enrolment) -> None:
+        """Start to expect the signals that a roster entry lists."""
         for signal in enrolment.signals:
             self._streams.setdefault(enrolment.subject, {}).setdefault(signal, _Stream(None, 0))
         self._due[enrolment.subject] = BEGINNING
 
     def forget(self, subject: str) -> None:
+        """Stop following an erased subject."""
         self._streams.pop(subject, None)
         self._due.pop(subject, None)
 
     def listen_from(self, now: int) -> None:
-        """The engine could hear nothing before `now`, so silence until then is no device's fault."""
+        """Record that the engine could receive nothing before `now`, so that no device is blamed for it."""
         self._listening_since = now
 
     def observe(self, samples: Sequence[Sample], newest: dict[str, int], now: int) -> None:
@@ -106,22 +110,18 @@ class SilenceDetector:
         storm = max(_STORM_SUBJECTS, _STORM_SHARE * len(self._streams))
         rules = self._rules(COHORT).rules
         for found in list(self._alerts.open.get(COHORT, {}).values()):
-            alert_key, onset = AlertKey.of(found.alert, rules.get(found.alert.rule)), from_datetime(found.alert.since)
-            covered, others = _stopped_near(gaps, alert_key, onset)
+            key, onset = AlertKey.of(found.alert, rules.get(found.alert.rule)), from_datetime(found.alert.since)
+            covered, others = _stopped_near(gaps, key, onset)
             if len(covered) < storm:
-                self._alerts.apply(alert_key, Transition(False, now, onset, found.alert.severity), now, events)
+                self._alerts.apply(key, Transition(False, now, onset, found.alert.severity), now, events)
             elif found.is_breaching:
                 gaps = others
         while gap := next((gap for gap in gaps if gap.is_silent), None):
-            alert_key = AlertKey(
-                COHORT, gap.alert_key.name, gap.alert_key.source, rules.get(gap.alert_key.name), gap.last
-            )
-            together, gaps = _stopped_near(gaps, alert_key, gap.last)
-            if len(together) >= storm and alert_key.rule:
-                detail = f"{len(together)} subjects' {alert_key.source} stopped near {stamp(gap.last)}"
-                self._alerts.apply(
-                    alert_key, Transition(True, now, gap.last, alert_key.rule.severity, None, detail), now, events
-                )
+            key = AlertKey(COHORT, gap.key.name, gap.key.source, rules.get(gap.key.name), gap.last)
+            together, gaps = _stopped_near(gaps, key, gap.last)
+            if len(together) >= storm and key.rule:
+                detail = f"{len(together)} subjects' {key.source} stopped near {stamp(gap.last)}"
+                self._alerts.apply(key, Transition(True, now, gap.last, key.rule.severity, None, detail), now, events)
             else:
                 for gap in together:
                     self._fire(gap, now, events)
@@ -149,7 +149,7 @@ class SilenceDetector:
         stream.last = max(newest_before, samples[-1].time)
 
     def _check_points(self, samples: Sequence[Sample], newest: dict[str, int]) -> Iterator[int]:
-        """How many of `samples` have come whenever a gap outlasts its limit, and when it ends."""
+        """Yield how many of `samples` have come whenever a gap outlasts its limit, and when it ends."""
         subject, parts = samples[0].subject, by_signal(samples)
         rule_states = {*self._streams.get(subject, ()), *(signal for signal in parts if SIGNALS[signal].streams)}
         for signal, (_, rule) in product(rule_states, self._rules(subject).silence):
@@ -160,7 +160,7 @@ class SilenceDetector:
                     yield bisect_right(samples, samples[index].time, key=_time)
 
     def _gaps(self, subject: str, now: int, listening_since: int, events: list[Event]) -> Iterator[_Gap]:
-        """Those that have no alert yet. It also resolves the alerts of streams that are back, or no longer expected."""
+        """Yield the gaps that have no alert yet, and resolve the alerts of streams that are back or not expected."""
         due = END
         for name, rule in self._rules(subject).silence:
             for signal, stream in self._streams.get(subject, {}).items():
@@ -169,20 +169,20 @@ class SilenceDetector:
                 limit_ms = _limit_ms(rule, signal)
                 if stream.last is None:
                     stream.last = self._log.newest(subject).get(signal, BEGINNING)
-                last, alert_key = (
+                last, key = (
                     self._counted_from(subject, signal, stream, now),
                     AlertKey(subject, name, signal, rule),
                 )
-                found, due = self._alerts.find(alert_key), min(due, now + min(_RECHECK_MS, limit_ms // 2))
+                found, due = self._alerts.find(key), min(due, now + min(_RECHECK_MS, limit_ms // 2))
                 if found and now - last <= limit_ms:
-                    self._alerts.apply(alert_key, Transition(False, now, last, rule.severity), now, events)
+                    self._alerts.apply(key, Transition(False, now, last, rule.severity), now, events)
                 if now - last > limit_ms // 2 and not (found and found.is_breaching):
-                    patient, due = now - listening_since < min(self._grace_ms, limit_ms), BEGINNING
-                    yield _Gap(alert_key, last, limit_ms, now - last > limit_ms and not patient)
+                    in_grace, due = now - listening_since < min(self._grace_ms, limit_ms), BEGINNING
+                    yield _Gap(key, last, limit_ms, now - last > limit_ms and not in_grace)
         self._due[subject] = due
 
     def _counted_from(self, subject: str, signal: str, stream: _Stream, now: int) -> int:
-        """When this stream's silence began, or END if it is not expected now."""
+        """Return when this stream's silence began, or END if it is not expected now."""
         last, streaming = stream.last or BEGINNING, stream.run >= STREAMING_AFTER
         if not self._roster:
             return last if streaming else END
@@ -193,10 +193,10 @@ class SilenceDetector:
         return max(last, start) if expected and now < end else END
 
     def _fire(self, gap: _Gap, now: int, events: list[Event]) -> None:
-        if gap.is_silent and gap.alert_key.rule:
-            detail = f"no {gap.alert_key.source} since {stamp(gap.last)}"
+        if gap.is_silent and gap.key.rule:
+            detail = f"no {gap.key.source} since {stamp(gap.last)}"
             self._alerts.apply(
-                gap.alert_key, Transition(True, now, gap.last, gap.alert_key.rule.severity, None, detail), now, events
+                gap.key, Transition(True, now, gap.last, gap.key.rule.severity, None, detail), now, events
             )
 
 
@@ -204,11 +204,11 @@ def _limit_ms(rule: Rule, signal: str) -> int:
     return SIGNALS[signal].fresh_ms if rule.silent is True else int(rule.silent)
 
 
-def _stopped_near(gaps: list[_Gap], alert_key: AlertKey, time: int) -> tuple[list[_Gap], list[_Gap]]:
-    """The lapses of this rule and signal that began near `time`, and the others."""
+def _stopped_near(gaps: list[_Gap], key: AlertKey, time: int) -> tuple[list[_Gap], list[_Gap]]:
+    """Split the gaps into those of this rule and signal that began near `time`, and the others."""
     near: list[_Gap] = []
     others: list[_Gap] = []
     for gap in gaps:
-        is_alike = (gap.alert_key.name, gap.alert_key.source) == (alert_key.name, alert_key.source)
+        is_alike = (gap.key.name, gap.key.source) == (key.name, key.source)
         (near if is_alike and abs(gap.last - time) <= gap.limit_ms // 2 else others).append(gap)
     return near, others

@@ -1,4 +1,4 @@
-"""A change of an alert in its three forms: a row of numbers, a `Transition`, and the `Alert` that people read."""
+"""A change of an alert has three forms: a row of numbers, a `Transition`, and the `Alert` that people read."""
 
 import hashlib
 from math import isnan
@@ -30,6 +30,8 @@ TRANSITION = ReadingKind(
 
 
 class Transition(Struct, frozen=True, gc=False):
+    """Says that a rule began to fire, got worse or resolved, with the value behind that."""
+
     firing: bool
     time: int
     since: int
@@ -42,7 +44,7 @@ class Transition(Struct, frozen=True, gc=False):
 
 
 class AlertKey(Struct, frozen=True, gc=False):
-    """One rule, on one source of one subject."""
+    """Identifies an alert: one rule, on one source of one subject."""
 
     subject: str
     name: str
@@ -54,42 +56,47 @@ class AlertKey(Struct, frozen=True, gc=False):
 
     @classmethod
     def of(cls, alert: Alert, rule: Rule | None = None) -> "AlertKey":
+        """Return the key of an alert that was sent."""
         onset = from_datetime(alert.since) if alert.subject == COHORT else None
         return cls(alert.subject, alert.rule, alert.source, rule, onset)
 
     @property
-    def key(self) -> str:
+    def text(self) -> str:
+        """The key among the subject's alerts, as it is stored."""
         return f"{self.name}/{self.source}" if self.onset is None else f"{self.name}/{self.source}/{self.onset}"
 
-    def episode(self, change: Transition) -> str:
-        """Made from what happened, so it is the same after a crash. The time goes first, to keep an index compact."""
-        whose = hashlib.blake2s(f"{self.subject}/{self.key}".encode(), digest_size=6).hexdigest()
-        return f"{change.since:x}{whose}{'r' * change.reopened}"
+    def episode(self, transition: Transition) -> str:
+        """Return an episode's id. It is made from what happened, so it is the same after a crash.
 
-    def alert(self, change: Transition, episode: str, *, withdrawn: bool = False, message: str = "") -> Alert:
-        """`message` stands in for that of the rule."""
-        state: Literal["firing", "resolved"] = "firing" if change.firing else "resolved"
+        The time goes first, to keep an index compact.
+        """
+        whose = hashlib.blake2s(f"{self.subject}/{self.text}".encode(), digest_size=6).hexdigest()
+        return f"{transition.since:x}{whose}{'r' * transition.reopened}"
+
+    def alert(self, transition: Transition, episode: str, *, withdrawn: bool = False, message: str = "") -> Alert:
+        """Return the event for a transition. `message` stands in for that of the rule."""
+        state: Literal["firing", "resolved"] = "firing" if transition.firing else "resolved"
         what = message or (self.rule and self.rule.message) or self.name.replace("_", " ").capitalize()
-        summary = what if change.firing else f"{'Withdrawn' if withdrawn else 'Resolved'}: {what}"
+        summary = what if transition.firing else f"{'Withdrawn' if withdrawn else 'Resolved'}: {what}"
         return Alert(
-            id=f"{episode}-{change.severity if change.firing else state}",
+            id=f"{episode}-{transition.severity if transition.firing else state}",
             episode=episode,
             subject=self.subject,
             rule=self.name,
             state=state,
-            severity=change.severity,
-            time=to_datetime(change.time),
-            message=f"{summary} ({change.detail})" if change.detail else summary,
+            severity=transition.severity,
+            time=to_datetime(transition.time),
+            message=f"{summary} ({transition.detail})" if transition.detail else summary,
             summary=summary,
-            since=to_datetime(change.since),
+            since=to_datetime(transition.since),
             source=self.source,
-            value=change.value,
+            value=transition.value,
             withdrawn=withdrawn,
         )
 
 
 class AlertFormat(Struct, frozen=True, cache_hash=True):
-    """What it takes to put a rule's rows into words. It is stored with them, since the config may change."""
+    """Holds what it takes to put a rule's rows into words. It is stored with them, since the config may change."""
 
     rule: str
     source: str
@@ -99,7 +106,8 @@ class AlertFormat(Struct, frozen=True, cache_hash=True):
     categories: tuple[str, ...]
     """Empty where the rule's message says which it is."""
 
-    def change(self, row: list[float]) -> Transition:
+    def transition(self, row: list[float]) -> Transition:
+        """Return the transition in one row."""
         time, _, firing, since, severity, value, remark, reopened = row
         shown, detail = None, _REMARKS[int(remark)]
         if not isnan(value) and self.test != "category":
@@ -110,6 +118,7 @@ class AlertFormat(Struct, frozen=True, cache_hash=True):
         return Transition(bool(firing), int(time), int(since), SEVERITIES[int(severity)], shown, detail, int(reopened))
 
     def alerts(self, subject: str, rows: Floats) -> list[Alert]:
-        case = AlertKey(subject, self.rule, self.source, None)
-        changes = map(self.change, rows.tolist())
-        return [case.alert(change, case.episode(change), message=self.message) for change in changes]
+        """Return the events for a subject's rows."""
+        key = AlertKey(subject, self.rule, self.source, None)
+        changes = map(self.transition, rows.tolist())
+        return [key.alert(transition, key.episode(transition), message=self.message) for transition in changes]

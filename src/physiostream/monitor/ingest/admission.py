@@ -1,4 +1,4 @@
-"""Who may send, and for which times."""
+"""The admission policy says who may send, and for which times."""
 
 from typing import Literal
 
@@ -17,6 +17,8 @@ _AHEAD_MS = {"wall": 5 * MINUTE, "samples": 366 * DAY}
 
 
 class AdmissionPolicy:
+    """Refuses the samples of erased subjects, of too many subjects, and of times too far ahead."""
+
     def __init__(self, log: Log, clock: Clock, most_subjects: int) -> None:
         self._log, self._clock, self._most_subjects = log, clock, most_subjects
         self.subject_count = log.subject_count()
@@ -24,7 +26,10 @@ class AdmissionPolicy:
         self._erased = {subject: time for subject, _, time in ERASURES.all(log)}
 
     def filter(self, samples: list[Sample], newest: dict[str, int], now: int, events: list[Event]) -> list[Sample]:
-        """Those of one subject's ordered samples that may enter. `newest` is the time of each signal so far."""
+        """Return those of one subject's ordered samples that may enter, and add a reject for each of the rest.
+
+        `newest` is the time of the subject's newest sample of each signal so far.
+        """
         name, is_new = samples[0].subject, not newest
         earliest, latest = BEGINNING, now + _AHEAD_MS[self._clock]
         reason, message = "erased", "this subject was erased; only the roster can bring its id back"
@@ -51,11 +56,13 @@ class AdmissionPolicy:
         return accepted
 
     def enrol(self, enrolment: Enrolment, now: int) -> None:
+        """Store a subject's roster entry, keeping the time at which it was first enrolled."""
         known = self.roster.get(enrolment.subject)
         self.roster[enrolment.subject] = replace(enrolment, enrolled_at=known.enrolled_at if known else now)
         ROSTER.put(self._log, enrolment.subject, "", self.roster[enrolment.subject])
 
     def erase(self, name: str, now: int) -> None:
+        """Delete a subject from the log, and remember when, so that its resent samples are refused."""
         self.subject_count -= bool(self._log.newest(name))
         self._log.erase(name)
         self.roster.pop(name, None)

@@ -34,6 +34,8 @@ Key = tuple[str, str, str]
 
 
 class Clockless(Struct):
+    """Holds the fields that a device without a clock sends in place of a time."""
+
     boot: Label
     uptime: Uptime
     """Seconds from the boot to the sample."""
@@ -43,6 +45,7 @@ class Clockless(Struct):
 
     @classmethod
     def of(cls, record: Record) -> "Clockless":
+        """Read those fields from a record, or raise `RefusedError`."""
         try:
             return msgspec.convert(record, cls)
         except msgspec.ValidationError as error:
@@ -50,6 +53,8 @@ class Clockless(Struct):
 
 
 class Boot(Struct):
+    """Records when one boot of a device began, as far as its messages show."""
+
     anchors: list[int]
     """One, and another for each time that a fast device has run ahead since it was confirmed."""
     set_at: int
@@ -61,9 +66,11 @@ class Boot(Struct):
     """The boot of this device that was heard before it."""
 
     def time(self, uptime: int) -> int:
+        """Return the time of a sample that was taken this many milliseconds after the boot."""
         return self.anchors[bisect_left(self.steps, uptime)] + uptime
 
     def last_movable(self) -> int:
+        """Return the time of the last sample that could still be moved, or 0 if there is none."""
         return self.anchors[0] + max(map(max, self.movable.values())) if self.movable else 0
 
 
@@ -73,13 +80,13 @@ LAST_BOOTS = NoteKind("last_boot", str)
 
 
 class UptimeResolver:
-    """Call `times`, feed the engine, and then call `save`."""
+    """Turns uptimes into times. For each batch, call `times`, feed the engine, and then call `save`."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self._log = engine, engine.log
 
     def times(self, waiting: list[tuple[str, Clockless]], now: int) -> list[int]:
-        """Times for all the clockless samples that arrived together."""
+        """Return a time for each of the clockless samples that arrived together."""
         self._boots: dict[Key, Boot] = {}
         self._changed: set[Key] = set()
         self._new: set[Key] = set()
@@ -115,7 +122,7 @@ class UptimeResolver:
         outcome.events[:0] = self._events
 
     def _anchored(self, key: Key, latest: int, now: int) -> Boot:
-        """`latest` is the latest that the boot can have been, going by this batch."""
+        """Return the boot with its anchor corrected. It began no later than `latest`, going by this batch."""
         boot = BOOTS.get(self._log, key[0], _note_key(*key[1:]))
         if boot is None:
             self._new.add(key)
@@ -149,7 +156,7 @@ class UptimeResolver:
         self._events += [event for event in moved.events if isinstance(event, Reject)]
 
     def _check_previous(self, key: Key, boot: Boot, outcome: Outcome) -> None:
-        """A boot that ended before any of its messages came promptly can never be placed. Say so, once."""
+        """Warn once of a boot that ended before any of its messages came promptly: it can never be placed."""
         before = None if boot.previous is None else BOOTS.get(self._log, key[0], _note_key(key[1], boot.previous))
         if before and (overlap := before.last_movable() - boot.anchors[0]) > TOLERANCE_MS:
             message = f"boot {boot.previous!r} overlaps the next; its times are at least {overlap // SECOND} s too late"

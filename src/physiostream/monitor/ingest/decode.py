@@ -1,6 +1,8 @@
-"""From JSON straight to samples, for the usual case: only fields that we know, and nothing wrong with them.
+"""This module decodes the bytes of one message.
 
-It is about twice as quick as a walk through dicts, and makes the same checks. Anything else is left to `parse_sample`.
+`decode_fast` goes from JSON straight to samples, for the usual message that has only known fields and nothing wrong. It
+is about twice as quick as a walk through dicts, and makes the same checks. Any other message goes through
+`parse_payload` and then `parse_sample`, which can say what is wrong with each sample.
 """
 
 from codecs import BOM_UTF8
@@ -20,6 +22,7 @@ MAX_PAYLOAD_BYTES = 4 * 2**20
 
 
 def parse_payload(payload: bytes) -> Any:
+    """Return the JSON document in a payload, or raise `RefusedError`."""
     if len(payload) > MAX_PAYLOAD_BYTES:
         raise RefusedError("too_large", f"the payload has {len(payload)} bytes; the limit is {MAX_PAYLOAD_BYTES}")
     try:
@@ -30,7 +33,7 @@ def parse_payload(payload: bytes) -> Any:
 
 
 def decode_fast(text: bytes | str, subject: str | None) -> list[Sample] | None:
-    """The samples of one record or an array of them, or None unless all are flawless.
+    """Return the samples of one record or an array of them, or None unless all are valid.
 
     >>> decode_fast(b'{"signal": "leptin", "time": 1798880400, "value": 31.2, "unit": "ng/mL"}', "p01")[0].value
     31.2

@@ -1,4 +1,4 @@
-"""Put samples into the log: duplicates change nothing, and nothing is overwritten unless it says so."""
+"""This module puts samples into the log. A duplicate changes nothing, and only a correction replaces a value."""
 
 from collections.abc import Sequence
 
@@ -8,11 +8,14 @@ from physiostream.monitor.state.log import Log
 from physiostream.monitor.times import stamp
 
 # Arrival order must not matter, so a correction beats the original and a retraction beats both.
-_STANDING = {None: 0, "correct": 1, "retract": 2}
+_PRECEDENCE = {None: 0, "correct": 1, "retract": 2}
 
 
 def store_new(log: Log, samples: Sequence[Sample], newest: int, outcome: Outcome) -> Sequence[Sample]:
-    """Log ordered `samples` of one subject and signal, whose newest so far is at `newest`. Give those that count."""
+    """Log ordered samples of one subject and signal, and return those that changed the log.
+
+    `newest` is the time of the newest one that was logged before.
+    """
     first, last = samples[0], samples[-1]
     if first.time > newest and (first is last or len({one.time for one in samples}) == len(samples)):
         log.append_samples(samples)
@@ -49,13 +52,13 @@ def remove(log: Log, samples: Sequence[Sample]) -> list[Sample]:
 
 
 def is_corrected_otherwise(log: Log, sample: Sample) -> bool:
-    """Whether `sample` would replace a correction."""
+    """Return whether `sample` would replace a correction."""
     logged = log.samples(sample.subject, sample.signal, sample.time, sample.time) if sample.action else ()
     return any(known.device == sample.device and _corrects_again(sample, known) for known in logged)
 
 
 def _supersedes(sample: Sample, known: Sample) -> bool:
-    return _corrects_again(sample, known) or _STANDING[sample.action] > _STANDING[known.action]
+    return _corrects_again(sample, known) or _PRECEDENCE[sample.action] > _PRECEDENCE[known.action]
 
 
 def _corrects_again(sample: Sample, known: Sample) -> bool:

@@ -1,4 +1,4 @@
-"""From messages to samples and rejects. MQTT, HTTP and `validate` all come this way."""
+"""Intake turns messages into samples and rejects. MQTT, HTTP and `validate` all come this way."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +20,8 @@ MAX_SAMPLES_A_MESSAGE = 100_000
 
 
 class IncomingMessage(Protocol):
+    """A message as a broker hands it over."""
+
     topic: str
     payload: bytes
     retained: bool
@@ -36,6 +38,8 @@ class _Batch:
 
 
 class Intake:
+    """Decodes batches of messages, and feeds their samples to the engine."""
+
     def __init__(self, engine: Engine, prefix: str = "physio", devices: Sequence[DeviceMapping] = ()) -> None:
         self._engine, self._topics, self._devices = engine, Topics(prefix), devices
         self._boots = UptimeResolver(engine)
@@ -119,7 +123,7 @@ def _parse(records: list[Any], subject: str | None, batch: _Batch) -> None:
 
 
 def _set_aside(record: Any, subject: str | None, error: RefusedError, where: str | None, batch: _Batch) -> None:
-    """Deal with what is not a plain sample, off the quick path."""
+    """Deal with a record that is not a plain sample: skip it, keep it until it has a time, or refuse it."""
     if record is None:
         batch.skipped += 1
         return

@@ -1,4 +1,4 @@
-"""Tell a device what became of its numbered samples, since a broker's acknowledgement does not."""
+"""Receipts tell a device what became of its numbered samples, since a broker's acknowledgement does not."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -20,7 +20,7 @@ Boot = tuple[str, str, str]
 
 
 def receipts(log: Log, samples: Iterable[Sample], events: Iterable[Event]) -> Iterator[Receipt]:
-    """One for each boot among `samples` that were fed, and among the rejects in `events`."""
+    """Yield a receipt for each boot among the `samples` that were fed, and among the rejects in `events`."""
     sent: dict[Boot, set[int]] = defaultdict(set)
     refused: dict[Boot, set[int]] = defaultdict(set)
     for sample in samples:

@@ -1,4 +1,4 @@
-"""Who is in the study. The roster is optional."""
+"""The roster says who is in the study. It is optional."""
 
 from datetime import date, datetime, timedelta
 from typing import Annotated
@@ -13,6 +13,8 @@ from physiostream.monitor.times import END, from_datetime
 
 
 class Enrolment(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Holds one subject's entry on the roster."""
+
     subject: str
     group: Annotated[str, Meta(max_length=128)] | None = None
     timezone: str | None = None
@@ -32,6 +34,7 @@ class Enrolment(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=T
             raise ValueError(f"the end, {self.end}, is before the start, {self.start}")
 
     def period(self) -> tuple[int, int]:
+        """Return the times at which the subject's part in the study starts and ends."""
         zone = time_zone(self.timezone or "UTC")
 
         def midnight(day: date, days_later: int) -> int:

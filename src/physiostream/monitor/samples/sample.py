@@ -1,4 +1,4 @@
-"""From a JSON object to a checked sample in its stored unit."""
+"""This module turns a JSON object into a checked sample in its stored unit, or refuses it."""
 
 import math
 import re
@@ -34,7 +34,7 @@ Label = Annotated[str, Meta(max_length=128)]
 
 
 class RefusedError(ValueError):
-    """The sender's fault: this input can never be accepted. `reason` goes into the reject event."""
+    """The input can never be accepted, and that is the sender's fault. `reason` goes into the reject event."""
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
@@ -42,7 +42,7 @@ class RefusedError(ValueError):
 
 
 class Message(Struct, gc=False):
-    """A sample as it is sent. A signal with several fields has them in place of `value` and `unit`."""
+    """Holds a sample as it is sent. A signal with several fields has them in place of `value` and `unit`."""
 
     signal: str
     time: datetime | float
@@ -56,7 +56,7 @@ class Message(Struct, gc=False):
 
 
 class Sample(Struct, frozen=True, gc=False):
-    """A checked sample. Its identity is its subject, signal, time and device."""
+    """Holds a checked sample. Its identity is its subject, signal, time and device."""
 
     subject: str
     signal: str
@@ -73,6 +73,7 @@ class Sample(Struct, frozen=True, gc=False):
     """`seq` and `boot` serve receipts, and are not stored."""
 
     def reject(self, reason: str, message: str) -> Reject:
+        """Return the event that says why this sample was refused."""
         return Reject(self.subject, reason, message, None, self.device, self.boot, self.seq)
 
 
@@ -95,7 +96,7 @@ def parse_sample(record: object, subject: str | None = None) -> Sample:
 
 
 def to_sample(message: Message, signal: Signal, subject: str, details: Struct | None) -> Sample:
-    """The checks that the types of a message's fields do not make."""
+    """Make a sample of a decoded message, checking its time, unit and value, or raise `RefusedError`."""
     time, value, censored, action = _time(message.time), 0.0, None, message.action
     if action == "retract":
         details = None
@@ -106,6 +107,7 @@ def to_sample(message: Message, signal: Signal, subject: str, details: Struct | 
 
 
 def sender(named: str | None, subject: str | None) -> str:
+    """Return a sample's subject. The one that it names must agree with its topic's, if it has both."""
     if named is not None and subject is not None and named != subject:
         raise RefusedError("bad_subject", f"the sample names {_quote(named)}, but was sent for {subject}")
     return checked_subject(named if subject is None else subject)
@@ -113,6 +115,7 @@ def sender(named: str | None, subject: str | None) -> str:
 
 @lru_cache(maxsize=4096)
 def checked_subject(subject: str | None) -> str:
+    """Return `subject` if it is a valid id, or raise `RefusedError`."""
     if subject is None:
         raise RefusedError("bad_subject", "the sample names no subject")
     if not SUBJECT_ID.fullmatch(subject):
@@ -121,6 +124,7 @@ def checked_subject(subject: str | None) -> str:
 
 
 def by_signal(samples: Sequence[Sample]) -> dict[str, Sequence[Sample]]:
+    """Group one subject's samples by signal, keeping their order."""
     if len(samples) == 1 or len({sample.signal for sample in samples}) == 1:
         return {samples[0].signal: samples}
     groups: dict[str, list[Sample]] = defaultdict(list)
@@ -130,7 +134,7 @@ def by_signal(samples: Sequence[Sample]) -> dict[str, Sequence[Sample]]:
 
 
 def to_record(sample: Sample) -> dict[str, Any]:
-    """The inverse of `parse_sample`."""
+    """Return a sample as the JSON object from which `parse_sample` would make it again."""
     record: dict[str, Any] = {"subject": sample.subject, "time": stamp(sample.time), "signal": sample.signal}
     if sample.details is not None:
         record |= msgspec.to_builtins(sample.details)

@@ -1,4 +1,4 @@
-"""The registry of signals: stored units, plausible ranges and freshness."""
+"""This is the registry of signals, with their stored units, plausible ranges and freshness limits."""
 
 from dataclasses import dataclass, field
 
@@ -14,7 +14,7 @@ from physiostream.monitor.times import DAY, HOUR, MINUTE
 
 @dataclass(frozen=True, slots=True)
 class Signal:
-    """Something that a device or a lab measures: one number with a unit, or else the fields in `details`."""
+    """Describes something that a device or a lab measures: one number with a unit, or else the fields in `details`."""
 
     name: str
     unit: str = ""
@@ -31,11 +31,11 @@ class Signal:
 
     @property
     def takeover_ms(self) -> int:
-        """When another device takes over: before the stream counts as silent, yet not within a 15-minute interval."""
+        """The gap after which another device takes over. It is under the silence limit, and over 15 minutes."""
         return self.fresh_ms * 2 // 3 if self.streams else 0
 
     def factor(self, unit: str) -> float | None:
-        """What turns a value in `unit` into the stored unit."""
+        """Return the factor that turns a value in `unit` into the stored unit, or None for a wrong unit."""
         if unit == self.unit:
             return 1.0
         size = self.units.get(spelling(unit))

@@ -1,4 +1,4 @@
-"""Tables from each spelling of a unit to its factor. UCUM codes and everyday spellings both work."""
+"""These tables map each spelling of a unit to its factor. UCUM codes and everyday spellings both work."""
 
 from collections.abc import Mapping
 
@@ -9,12 +9,12 @@ _LITRES = {"l": 1.0, "dl": 0.1, "100ml": 0.1, "ml": 1e-3, "ul": 1e-6}
 
 
 def spelling(unit: str) -> str:
-    """The key of `unit` in these tables. Case can go, because no signal is measured in mega-anything."""
+    """Return the key of `unit` in these tables. Case can go, because no signal is measured in mega-anything."""
     return unit.casefold().replace("μ", "u").replace(" ", "").replace("³", "3").replace("⁹", "9").replace("×", "x")
 
 
 def concentration(**amounts: float) -> Units:
-    """Every prefixed amount in every volume. Each of `amounts` is a base unit's size on one common scale."""
+    """Return every prefixed amount in every volume. Each of `amounts` is a base unit's size on one scale."""
     if "iu" in amounts:
         amounts |= {"[iu]": amounts["iu"], "u": amounts["iu"]}
     molar = {f"{prefix}m": scale * amounts["mol"] for prefix, scale in _PREFIXES.items() if "mol" in amounts}

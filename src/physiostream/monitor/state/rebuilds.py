@@ -21,6 +21,8 @@ PAUSE_MS, LONGEST_WAIT_MS = SECOND, 30 * SECOND
 
 
 class DirtyMark(Struct, frozen=True):
+    """Says from when one track of one subject must be run again, and whether that may notify anybody."""
+
     since: int
     notify: bool = True
     edited: bool = False
@@ -31,7 +33,7 @@ DIRTY_MARKS = NoteKind("dirty", DirtyMark)
 
 
 class RebuildQueue:
-    """They are committed with the samples, so a restart takes them up again."""
+    """Holds the rebuilds that wait. Their marks are committed with the samples, so a restart takes them up again."""
 
     def __init__(self, log: Log) -> None:
         self._log = log
@@ -43,6 +45,7 @@ class RebuildQueue:
         return len(self._waits)
 
     def add(self, subject: str, track: str, mark: DirtyMark, now: int) -> None:
+        """Ask for a rebuild, joining it with one that already waits for the same track."""
         key = subject, track
         if known := self._marks.get(key):
             mark = DirtyMark(min(mark.since, known.since), mark.notify or known.notify, mark.edited or known.edited)
@@ -59,30 +62,34 @@ class RebuildQueue:
             DIRTY_MARKS.put(self._log, subject, track, mark)
 
     def suspend(self, subject: str, track: str, since: int, now: int) -> None:
-        """Keep a mark for after the next restart."""
+        """Keep a mark, but do not rebuild until after the next restart."""
         self.add(subject, track, DirtyMark(since), now)
         del self._waits[subject, track]
 
     def is_suspended(self, subject: str, track: str) -> bool:
+        """Return whether this track waits for a restart."""
         return (subject, track) in self._marks and (subject, track) not in self._waits
 
     def remove(self, subject: str, track: str) -> None:
+        """Drop the mark of a track that has been rebuilt."""
         del self._marks[subject, track], self._waits[subject, track]
         DIRTY_MARKS.put(self._log, subject, track, None)
 
     def forget(self, subject: str) -> None:
+        """Drop the marks of an erased subject."""
         for key in [key for key in self._marks if key[0] == subject]:
             del self._marks[key]
             self._waits.pop(key, None)
 
     def due(self, now: int) -> Iterator[tuple[str, str, DirtyMark]]:
+        """Return the subject, track and mark of each rebuild whose wait is over."""
         return iter([(*key, self._marks[key]) for key, (due_at, _) in self._waits.items() if due_at <= now])
 
 
 def rebuild(
     log: Log, alerts: AlertManager, spec: TrackSpec, subject: str, rules: RuleSet, since: int, outcome: Outcome
 ) -> tuple[TrackRunner, int]:
-    """Replace a track's readings and alert history from `since` on. Give its lane, and how many samples it ran."""
+    """Replace a track's readings and alert history from `since` on. Return its runner, and how many samples it ran."""
     track = spec.track
     log.drop_checkpoints(subject, track.name, since)
     runner = TrackRunner(

@@ -1,4 +1,4 @@
-"""Samples as columns, which all the tracks share."""
+"""A batch's samples are turned into columns once, and all the tracks share them."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -17,7 +17,7 @@ _origin = attrgetter("signal", "device", "action")
 
 
 class SampleColumns(Struct, gc=False):
-    """Some of a subject's samples, in order."""
+    """Holds some of a subject's samples in order, both as objects and as columns."""
 
     samples: Sequence[Sample]
     times: Floats
@@ -29,11 +29,12 @@ class SampleColumns(Struct, gc=False):
 
     @classmethod
     def of(cls, samples: Sequence[Sample]) -> "SampleColumns":
+        """Make the columns of one subject's ordered samples."""
         return next(columns_of_groups([samples]))
 
 
 def columns_of_groups(groups: Sequence[Sequence[Sample]]) -> Iterator[SampleColumns]:
-    """One for each group. They are cut from long columns, since a new array costs far more than a slice."""
+    """Yield the columns of each group. They are slices of long arrays, since a new array costs far more."""
     samples, start = list(chain.from_iterable(groups)), 0
     times = np.array([sample.time for sample in samples], np.int64).astype(np.float64)
     channels = np.array([_CHANNELS[sample.signal] for sample in samples], np.int64)

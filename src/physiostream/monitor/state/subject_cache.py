@@ -1,4 +1,4 @@
-"""The subjects whose state is in memory. One that leaves is read back from the log when it is next needed."""
+"""The cache holds the subjects whose state is in memory. One that leaves is read back from the log when needed."""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -15,6 +15,8 @@ from physiostream.monitor.times import END
 
 @dataclass(slots=True)
 class Subject:
+    """Holds one subject's state in memory."""
+
     name: str
     rules: RuleSet
     newest: dict[str, int]
@@ -24,12 +26,15 @@ class Subject:
 
 
 class SubjectCache:
+    """Loads subjects and their track runners on demand, and drops those that were least recently used."""
+
     def __init__(self, log: Log, marks: RebuildQueue, rules: Callable[[str], RuleSet], limits: Limits) -> None:
         self._log, self._marks, self._rules, self._limits = log, marks, rules, limits
         self.subjects: OrderedDict[str, Subject] = OrderedDict()
         """The one that has been idle longest is first."""
 
     def load(self, name: str, now: int) -> Subject:
+        """Return a subject, reading it from the log if it is not in memory."""
         subject = self.subjects.get(name)
         if subject is None:
             subject = self.subjects[name] = Subject(name, self._rules(name), self._log.newest(name))
@@ -38,9 +43,11 @@ class SubjectCache:
         return subject
 
     def forget(self, name: str) -> None:
+        """Drop a subject from memory, so that its next use reads the log again."""
         self.subjects.pop(name, None)
 
     def evict(self, now: int) -> None:
+        """Drop the subjects that have been idle too long, or that are past the limit."""
         while self.subjects:
             oldest = next(iter(self.subjects.values()))
             if len(self.subjects) <= self._limits.subjects_in_memory and now - oldest.used_at < self._limits.idle:
@@ -50,7 +57,10 @@ class SubjectCache:
     def runner(
         self, subject: Subject, spec: TrackSpec, since: int, now: int, events: list[Event]
     ) -> TrackRunner | None:
-        """None while it is quarantined. It then misses the samples from `since` on."""
+        """Return the subject's runner for a track, restoring it from the log if need be.
+
+        It returns None while the track is quarantined. The track then misses the samples from `since` on.
+        """
         name, track = subject.name, spec.track
         if runner := subject.runners.get(track.name):
             return runner
@@ -72,6 +82,7 @@ class SubjectCache:
         return runner
 
     def quarantine(self, subject: Subject, spec: TrackSpec, since: int, error: TrackError, now: int) -> Notice:
+        """Set aside a track that raised, for this subject and until the next start. Return the notice."""
         subject.runners.pop(spec.track.name, None)
         self._marks.suspend(subject.name, spec.track.name, since, now)
         message = f"track {spec.track.name} raised {error}; its samples are stored, and it is tried again at a restart"

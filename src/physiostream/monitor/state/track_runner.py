@@ -1,4 +1,4 @@
-"""One subject on one track: its state, the rules on its readings, and its checkpoints."""
+"""A runner takes one subject through one track. It holds the track's state, the rules' states and the checkpoints."""
 
 import hashlib
 import heapq
@@ -30,7 +30,7 @@ class TrackError(Exception):
 
 
 class TrackSpec:
-    """What all the lanes of a track share."""
+    """Holds what all the runners of a track share."""
 
     def __init__(self, track: Track, *, stored: bool) -> None:
         self.track, self.stored = track, stored
@@ -45,12 +45,12 @@ class TrackSpec:
         )
 
     def is_needed(self, signals: Iterable[str]) -> bool:
-        """By a person who has sent these."""
+        """Return whether a person who has sent these signals needs this track."""
         return not self.track.waits_for or any(signal in self.track.waits_for for signal in signals)
 
 
 class ActiveDevice(Struct, array_like=True, gc=False):
-    """The device whose samples of a streamed signal feed the track."""
+    """Names the device whose samples of a streamed signal feed the track."""
 
     device: str
     unbroken_since: int
@@ -58,6 +58,8 @@ class ActiveDevice(Struct, array_like=True, gc=False):
 
 
 class Checkpoint(Struct, array_like=True, gc=False):
+    """Holds all that a runner needs in order to go on from its `position`."""
+
     fingerprint: str
     number: int
     count: int
@@ -68,13 +70,15 @@ class Checkpoint(Struct, array_like=True, gc=False):
 
 
 class Step(Struct, gc=False):
-    """What one block gave: rows for each of the track's readings, and each rule's transitions."""
+    """Holds what one block produced: rows for each of the track's readings, and each rule's transitions."""
 
     rows: Sequence[Floats]
     changes: dict[RuleEvaluator, Floats]
 
 
 class TrackRunner:
+    """Runs one track, and the rules on its readings, over one subject's samples."""
+
     def __init__(
         self, spec: TrackSpec, subject: str, evaluators: Sequence[tuple[int, RuleEvaluator]], saved: bytes | None
     ) -> None:
@@ -86,24 +90,26 @@ class TrackRunner:
             self.state = np.frombuffer(start.state, self.state.dtype).reshape(self.state.shape).copy()
         self.position, self.count, self.active_devices = start.position, start.count, start.active_devices
         self.rule_states = [
-            (at, evaluator, RuleState.restored(*start.rule_states.get(evaluator.key, ())))
+            (at, evaluator, RuleState.restored(*start.rule_states.get(evaluator.state_key, ())))
             for at, evaluator in evaluators
         ]
-        """For each rule: the index of its reading, its watch, and where this subject stands with it."""
+        """For each rule: the index of its reading, its evaluator, and where this subject stands with it."""
         self._saved_count, self._saved_number = start.count, start.number
         self._last_provisional = b""
 
     def would_change(self, late: Sample) -> bool:
-        """Whether a sample from before `position` matters. A standby device's does not."""
+        """Return whether a sample from before `position` matters. A standby device's does not."""
         active, takeover_ms = self.active_devices.get(late.signal), self.spec.takeover_ms.get(late.signal)
         if active is None or takeover_ms is None:
             return takeover_ms is not None
         return late.device == active.device or not active.unbroken_since < late.time < active.last + takeover_ms
 
     def advance(self, columns: SampleColumns) -> Step | None:
-        """Take samples from after `position`."""
+        """Run samples from after `position`. Return None if the track takes none of them."""
         samples = columns.samples
-        if columns.is_one_run:  # once its first sample is taken so are the rest, and only the last moves the feeder
+        if (
+            columns.is_one_run
+        ):  # once its first sample is taken so are the rest, and only the last moves the active device
             taken = samples if self._take(samples[:1]) and self._take(samples[-1:]) else self._take(samples)
         else:
             taken = self._take(samples)
@@ -136,7 +142,7 @@ class TrackRunner:
                 self.checkpoint(log)
 
     def provisional(self, now: int) -> list[Readings]:
-        """What the wall clock says is overdue, unless it has been given before."""
+        """Return the readings that the wall clock says are overdue, unless they were returned before."""
         track = self.spec.track
         try:
             blocks = track.provisional(self.state, now)
@@ -150,10 +156,13 @@ class TrackRunner:
         ]
 
     def checkpoint(self, log: Log) -> None:
+        """Save a checkpoint, if enough samples have come since the last one."""
         if self.count - self._saved_count < CHECKPOINT_EVERY:
             return
         self._saved_count, self._saved_number = self.count, (number := self._saved_number + 1)
-        rule_states = {evaluator.key: (its.record.tobytes(), its.window) for _, evaluator, its in self.rule_states}
+        rule_states = {
+            evaluator.state_key: (its.record.tobytes(), its.window) for _, evaluator, its in self.rule_states
+        }
         fingerprint, state = self.spec.made_by.fingerprint, self.state.tobytes()
         saved = Checkpoint(fingerprint, number, self.count, self.position, state, self.active_devices, rule_states)
         # Slots rotate like the Towers of Hanoi: a few checkpoints reach all the way back, and are dense near now.
@@ -161,7 +170,7 @@ class TrackRunner:
         log.save_checkpoint(self.subject, self.spec.track.name, slot, self.position[0], msgspec.msgpack.encode(saved))
 
     def _take(self, samples: Sequence[Sample]) -> list[Sample]:
-        """The samples of this track's signals, and of a streamed signal only those of one device at a time."""
+        """Return the samples of this track's signals; of a streamed signal, only one device's at a time."""
         taken, active_devices, takeovers = [], self.active_devices, self.spec.takeover_ms
         for sample in samples:
             takeover_ms = takeovers.get(sample.signal)

@@ -1,4 +1,8 @@
-"""Standard wire formats, as functions from a parsed payload and the time now to the records that it holds."""
+"""Each standard format is a function from a parsed payload and its time of arrival to the records that it holds.
+
+The records are our own JSON, so they are checked like any other sample. `mapping.py` does the same for a device whose
+JSON is described in the config.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""FHIR R4 Observations, alone, in an array or in a Bundle."""
+"""This module reads FHIR R4 Observations, alone, in an array or in a Bundle."""
 
 import re
 import reprlib
@@ -103,10 +103,12 @@ class _Resource(Struct, rename="camel"):
 
 
 def records(document: Any, now: int) -> list[Item]:
+    """Return the measurements in a FHIR document about one person."""
     return of_one_person(owned(document))
 
 
 def owned(document: Any) -> Iterator[Owned]:
+    """Yield each measurement in a FHIR document, with the patient whom it names."""
     top = document if isinstance(document, list) else [document]
     yield from _Bundle([entry for resource in top for entry in _entries(_Entry(resource))]).owned()
 
@@ -174,7 +176,7 @@ class _Bundle:
         return self.names.get(reference) or (found[1] if found else reference)
 
     def _person(self, subject: _Reference) -> str:
-        """The patient's id. Anything else only tells people apart: its "?" keeps it from becoming a subject id."""
+        """Return the patient's id. Any other reference gets a "?", so that it tells people apart but is no id."""
         if subject.reference:
             return self._name(subject.reference).removeprefix("Patient/").removeprefix("urn:uuid:")
         return f"?{subject.identifier.get('value') or subject.display}"

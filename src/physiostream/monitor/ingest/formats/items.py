@@ -1,4 +1,4 @@
-"""What the formats share."""
+"""These types and checks are shared by the formats."""
 
 import re
 from collections.abc import Iterable
@@ -21,6 +21,7 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 def shaped(document: object, shape: type[Shape], what: str) -> Shape:
+    """Convert a document to `shape`, or raise a `RefusedError` that says that it is not `what`."""
     try:
         return msgspec.convert(document, shape)
     except msgspec.ValidationError as error:
@@ -28,12 +29,12 @@ def shaped(document: object, shape: type[Shape], what: str) -> Shape:
 
 
 def with_clock(time: str) -> str:
-    """A date alone stands for the start of that day in UTC."""
+    """Return an RFC 3339 time, taking a date alone as the start of that day in UTC."""
     return f"{time}T00:00:00Z" if _DATE.fullmatch(time) else time
 
 
 def of_one_person(owned: Iterable[Owned]) -> list[Item]:
-    """A topic names one subject, so a payload about two people would merge them."""
+    """Return the items, or refuse them all if they are about several people: a topic names only one."""
     owned = list(owned)
     people = {person for person, item in owned if person and isinstance(item, dict)}
     if len(people) > 1:

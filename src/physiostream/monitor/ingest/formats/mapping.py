@@ -1,4 +1,4 @@
-"""A device with its own topic and JSON shape, described in the config."""
+"""A mapping in the config describes a device that has its own topic and JSON shape."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -21,7 +21,7 @@ _FILTER = re.compile(r"(?:(?:\+|[^/+#\0]*)/)*(?:\+|#|[^/+#\0]*)")
 
 @lru_cache(maxsize=1024)
 def _path(source: str) -> tuple[str, tuple[str | int, ...]] | None:
-    """The root and the steps of a path, or None for a constant."""
+    """Return the root and the steps of a path, or None for a constant."""
     root = next((root for root in _ROOTS if source.startswith(root)), None)
     if root is None:
         return None
@@ -41,7 +41,7 @@ Source = Annotated[str, AfterValidator(_checked)]
 
 
 class DeviceMapping(Options):
-    """One `[[devices]]` table.
+    """Holds one `[[devices]]` table, and finds the samples in that device's messages.
 
     >>> mapping = DeviceMapping(
     ...     topic="acme/+/cgm", subject="$topic[1]", signal="glucose", time="$.ts", value="$.bg", unit="mg/dL"
@@ -94,6 +94,7 @@ class DeviceMapping(Options):
         return self
 
     def matches(self, topic: str) -> bool:
+        """Return whether this mapping's filter matches `topic`."""
         wanted, levels = self.topic.split("/"), topic.split("/")
         if topic.startswith("$") and wanted[0] in ("+", "#"):  # MQTT keeps the broker's own topics from wildcards
             return False
@@ -103,6 +104,7 @@ class DeviceMapping(Options):
         return len(wanted) == len(levels) and all(a in ("+", b) for a, b in zip(wanted, levels, strict=True))
 
     def records(self, topic: str, document: Any) -> Iterator[Item]:
+        """Yield each measurement in one of the device's messages."""
         for payload in document if isinstance(document, list) and self.each is None else [document]:
             roots = {"$topic": topic.split("/"), "$": payload, "@": payload}
             items = [payload] if self.each is None else _find(self.each, roots)
@@ -138,7 +140,7 @@ class DeviceMapping(Options):
 
 
 def mapped_items(devices: Iterable[DeviceMapping], topic: str, payload: bytes) -> list[Item] | None:
-    """What every mapping that fits the topic finds in a message, or None if none fits."""
+    """Return what every mapping that fits the topic finds in a message, or None if none fits."""
     if not (fitting := [device for device in devices if device.matches(topic)]):
         return None
     document = parse_payload(payload)

@@ -1,4 +1,4 @@
-"""Open mHealth data points, with or without their header."""
+"""This module reads Open mHealth data points, with or without their header."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -47,10 +47,12 @@ class _DataPoint(Struct):
 
 
 def records(document: Any, now: int) -> list[Item]:
+    """Return the measurements in one person's data points."""
     return of_one_person(owned(document))
 
 
 def owned(document: Any) -> Iterator[Owned]:
+    """Yield each data point's measurement, with the user whom its header names."""
     for sent in document if isinstance(document, list) else [document]:
         try:
             wrapped = isinstance(sent, dict) and ("header" in sent or "body" in sent)

@@ -1,4 +1,4 @@
-"""SenML in JSON (RFC 8428), with UCUM strings for the concentrations that it has no unit for."""
+"""This module reads SenML in JSON (RFC 8428), with UCUM strings for the concentrations that it has no unit for."""
 
 import re
 import reprlib
@@ -38,7 +38,8 @@ class _Entry(Struct):
 
 
 def records(pack: Any, now: int) -> list[Item]:
-    """
+    """Return the measurements in a SenML pack. Relative times count from `now`.
+
     >>> records([{"bn": "patch7/", "bt": 1798880400, "n": "leptin", "v": 31.2, "u": "ng/mL"}], 0)
     [{'signal': 'leptin', 'time': 1798880400.0, 'value': 31.2, 'unit': 'ng/mL', 'device': 'patch7'}]
     """
@@ -46,7 +47,7 @@ def records(pack: Any, now: int) -> list[Item]:
 
 
 def resolve(pack: Any, now: int) -> Iterator[Record]:
-    """Each record with the base fields applied, and its time in Unix seconds."""
+    """Yield each record with the base fields applied, and its time in Unix seconds."""
     entries = shaped(pack, list[_Entry], "a SenML pack")
     base_name, base_time, base_unit, base_value = "", 0.0, None, 0.0
     for entry, labels in zip(entries, pack, strict=True):

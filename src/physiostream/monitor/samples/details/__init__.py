@@ -1,1 +1,1 @@
-"""The fields of the signals that are more than one number."""
+"""Each module here holds the fields of one signal that is more than a number. msgspec checks them as it decodes."""

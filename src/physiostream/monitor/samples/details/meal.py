@@ -1,4 +1,4 @@
-"""A meal, and the foods in it."""
+"""A `meal` sample lists what was eaten."""
 
 from typing import Annotated
 
@@ -10,7 +10,7 @@ ROUNDING_G = 5
 
 
 class Composition(Struct, frozen=True, gc=False, omit_defaults=True, forbid_unknown_fields=True):
-    """What 100 g of a food holds. `carb_g` is available carbohydrate: with sugars, and without fibre."""
+    """Says what 100 g of a food holds. `carb_g` is available carbohydrate: with sugars, and without fibre."""
 
     carb_g: Grams
     water_g: Grams | None = None
@@ -31,6 +31,8 @@ class Composition(Struct, frozen=True, gc=False, omit_defaults=True, forbid_unkn
 
 
 class Food(Struct, frozen=True, gc=False, omit_defaults=True, forbid_unknown_fields=True):
+    """Describes one food of a meal: how much was eaten, what it holds, and its glycemic index if that is known."""
+
     grams: Annotated[float, Meta(ge=0, le=10_000)]
     per_100g: Composition
     gi: Annotated[float, Meta(ge=0, le=150)] | None = None
@@ -38,6 +40,8 @@ class Food(Struct, frozen=True, gc=False, omit_defaults=True, forbid_unknown_fie
 
 
 class Meal(Struct, frozen=True, gc=False, omit_defaults=True):
+    """Holds the fields of a `meal` sample. All of them are optional."""
+
     energy_kcal: Annotated[float, Meta(ge=0, le=20_000)] | None = None
     reference: bool = False
     """The meal that others are measured against: glucose, unless its foods give a `gi`."""

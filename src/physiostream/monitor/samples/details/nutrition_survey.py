@@ -1,4 +1,4 @@
-"""Answers on the topics of the PG-SGA Short Form (Ottery), and on the causes that GLIM asks about."""
+"""A `nutrition_survey` sample answers the topics of the PG-SGA Short Form (Ottery), and GLIM's on causes."""
 
 from typing import Annotated, Literal
 
@@ -59,7 +59,7 @@ SYMPTOM_POINTS: dict[Symptom, int] = {
 
 
 class Answers(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """A misspelt key is refused, because skipping it would lower the score."""
+    """Holds a survey's answers. A misspelt key is refused, because skipping it would lower the score."""
 
     weight_fell_in_two_weeks: bool | None = None
     intake: Intake | Annotated[tuple[Intake, ...], Meta(min_length=1, max_length=50)] | None = None
@@ -76,7 +76,7 @@ class Answers(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
             raise ValueError("the survey holds no answer")
 
     def numbers(self) -> dict[str, float | None]:
-        """Each answer as points, or as 0 or 1."""
+        """Return each answer as points, or as 0 or 1."""
         intakes = (self.intake,) if isinstance(self.intake, str) else self.intake or ()
         return structs.asdict(self) | {
             "intake": max((INTAKE_POINTS[intake] for intake in intakes), default=None),
@@ -86,6 +86,6 @@ class Answers(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
 
 
 class NutritionSurvey(Struct, frozen=True):
-    """A later survey changes only the answers that it gives."""
+    """Holds the fields of a `nutrition_survey` sample. A later survey changes only the answers that it gives."""
 
     answers: Answers

@@ -1,4 +1,4 @@
-"""Facts about a person that seldom change."""
+"""A `profile` sample gives facts about a person that seldom change."""
 
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 
 
 def time_zone(name: str) -> ZoneInfo:
+    """Return the zone with this IANA name, or raise a `ValueError` that says how to write one."""
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
@@ -14,7 +15,7 @@ def time_zone(name: str) -> ZoneInfo:
 
 
 class Profile(Struct, frozen=True, omit_defaults=True):
-    """A later profile changes only the fields that it gives."""
+    """Holds the fields of a `profile` sample. A later profile changes only the fields that it gives."""
 
     sex: Literal["female", "male"] | None = None
     birth_year: Annotated[int, Meta(ge=1890, le=2100)] | None = None

@@ -1,4 +1,4 @@
-"""One tap of the tapping test."""
+"""A `tap` sample is one tap of the tapping test."""
 
 from typing import Annotated, Literal
 
@@ -11,6 +11,8 @@ Pixels = Annotated[float, Meta(ge=-FARTHEST, le=FARTHEST)]
 
 
 class Tap(Struct, frozen=True, gc=False, omit_defaults=True):
+    """Holds a tap's target (`x`, `y`), its touch (`xt`, `yt`), the circles shown, and the reaction time in seconds."""
+
     x: Pixels
     y: Pixels
     xt: Pixels
