@@ -1,6 +1,6 @@
-"""Three NATS nodes, PostgreSQL and two workers, on free loopback ports. `make cluster` runs this, and so do the tests.
+"""Run three NATS nodes, PostgreSQL and two workers on free loopback ports, for `make cluster` and the tests.
 
-Everything lives in a private temporary folder, which goes when the cluster stops.
+Everything lives in a private temporary folder, which is deleted when the cluster stops.
 """
 
 import json
@@ -28,11 +28,13 @@ PARTITIONS = ClusterSettings().partitions
 
 
 def program(name):
+    """Return the path of an installed program, or exit with advice on installing it."""
     found = shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *map(str, PROGRAM_FOLDERS)]))
     return found or sys.exit(f"{name} is missing; on Debian: apt install nats-server postgresql")
 
 
 def free_ports(count):
+    """Return `count` different loopback ports that are free now."""
     servers = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
     ports = [server.getsockname()[1] for server in servers]
     for server in servers:
@@ -41,21 +43,24 @@ def free_ports(count):
 
 
 class Process:
-    """A program that can be started again. It has its own session, so that Ctrl-C reaches only this script."""
+    """A process can be stopped and started again. It has its own session, so that Ctrl-C reaches only this script."""
 
     def __init__(self, line, log, **options):
         self.line, self.log, self._options = line, log, options
         self.start()
 
     def start(self):
+        """Start the program, appending its output to its log."""
         with self.log.open("a") as log:
             self.process = subprocess.Popen(self.line, stdout=log, stderr=log, start_new_session=True, **self._options)
 
     @property
     def is_running(self):
+        """Return whether the program has yet to exit."""
         return self.process.poll() is None
 
     def stop(self, how=signal.SIGTERM):
+        """Signal the program, even if it is paused, and return its exit status. Kill it if it takes over 30 s."""
         self.process.send_signal(how)
         self.process.send_signal(signal.SIGCONT)
         try:
@@ -64,10 +69,12 @@ class Process:
             return self.kill()
 
     def kill(self):
+        """Kill the program, and return its exit status."""
         self.process.kill()
         return self.process.wait()
 
     def wait_for(self, condition, seconds=300):
+        """Wait until `condition()` holds. Raise with the end of the log if the program exits or time runs out."""
         deadline = time.monotonic() + seconds
         while not condition():
             if not self.is_running or time.monotonic() > deadline:
@@ -76,6 +83,8 @@ class Process:
 
 
 class LocalPostgres:
+    """This runs a throwaway PostgreSQL server for the length of a `with` block."""
+
     def __init__(self):
         self._folder = tempfile.TemporaryDirectory(prefix="physiostream-postgres-")
         folder, password, (port,) = Path(self._folder.name), secrets.token_hex(12), free_ports(1)
@@ -101,14 +110,16 @@ class LocalPostgres:
         self._folder.cleanup()
 
     def crash(self):
-        """It stops at once, and must recover from its log at the next start."""
+        """Stop the server at once, so that it must recover from its log at the next start."""
         self.server.stop(signal.SIGQUIT)
 
     def start(self):
+        """Start the server again, and wait until it answers."""
         self.server.start()
         self.server.wait_for(self._answers)
 
     def new_database(self):
+        """Create an empty database, and return its URL."""
         name = f"store_{secrets.token_hex(4)}"
         with closing(Postgres(self.url)) as database:
             database.read(f"CREATE DATABASE {name}")
@@ -122,7 +133,7 @@ class LocalPostgres:
 
 
 class LocalCluster:
-    """`with` starts the NATS nodes. `config` is more TOML for the workers, and `environment` is for NATS."""
+    """This runs the NATS nodes in a `with` block. `config` is more TOML for the workers; `environment` is for NATS."""
 
     def __init__(self, url, config="", nats_config=HERE / "nats.conf", environment=(), secure=False):
         self._folder = tempfile.TemporaryDirectory(prefix="physiostream-cluster-")
@@ -157,6 +168,7 @@ class LocalCluster:
         self._folder.cleanup()
 
     def add_worker(self, *options):
+        """Start a worker with these command-line options, and return its process."""
         (port,) = free_ports(1)
         line = [sys.executable, "-m", "physiostream", "worker", "--config", self.config, "--http", f"127.0.0.1:{port}"]
         log = self.folder / f"worker-{len(self.workers)}.log"
@@ -166,18 +178,19 @@ class LocalCluster:
         return worker
 
     def wait_for_workers(self, count):
-        """Until there are that many, and every partition has one."""
+        """Wait until there are `count` workers, and every partition has an owner."""
 
         def is_ready():
             with suppress(StoreError), closing(Postgres(self.url)) as database:
-                census = ClusterState.of(database)
-                return len(census.workers) == count and len(census.owned) == PARTITIONS
+                state = ClusterState.of(database)
+                return len(state.workers) == count and len(state.owned) == PARTITIONS
             return False
 
         next(worker for worker in reversed(self.workers) if worker.is_running).wait_for(is_ready)
 
 
 def main():
+    """Start a cluster, print its addresses, and run it until Ctrl-C."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), LocalPostgres() as postgres, LocalCluster(postgres.new_database()) as cluster:
         print("starting; the first time takes a minute, to compile", file=sys.stderr)

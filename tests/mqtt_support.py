@@ -1,4 +1,4 @@
-"""What the transports' tests share: a listener, clients and certificates."""
+"""The transports' tests share these listeners, clients and certificates."""
 
 import asyncio
 from contextlib import asynccontextmanager
@@ -17,7 +17,7 @@ TOPICS = ["physio/in/#", "vendor/+/glucose"]
 
 
 class Recorder:
-    """A listener that keeps what it is given."""
+    """This listener keeps what it is given."""
 
     def __init__(self, transport, acknowledges):
         self.transport, self.acknowledges = transport, acknowledges
@@ -69,7 +69,7 @@ async def retained(settings, topic):
 
 
 class Wire:
-    """A client that sends exactly what it is told to, and answers nothing by itself."""
+    """This client sends exactly the packets that a test gives it, and answers nothing by itself."""
 
     def __init__(self, reader, writer):
         self.reader, self.writer = reader, writer
@@ -86,7 +86,7 @@ class Wire:
         return (await self.next()).payload.return_codes[0]
 
     async def next(self):
-        """The next packet, or None once the broker has hung up."""
+        """Return the next packet, or None once the broker has hung up."""
         stream = StreamReaderAdapter(self.reader)
         async with asyncio.timeout(30):
             header = await MQTTFixedHeader.from_stream(stream)
@@ -113,7 +113,7 @@ async def wire(settings, client_id="wire", *, clean=True, keep_alive=60, will=No
 
 
 class Authority:
-    """A certificate authority whose files go to `folder`."""
+    """This certificate authority writes its files to `folder`."""
 
     def __init__(self, folder, name="ca"):
         self._ca, self._folder = trustme.CA(), folder

@@ -1,4 +1,4 @@
-"""What a store does on any database. A subclass gives the `database` fixture, migrated and empty."""
+"""These cases test a store on any database. A subclass supplies the `database` fixture, migrated and empty."""
 
 import random
 
@@ -44,7 +44,7 @@ def chunk_count(store):
 
 
 def lows(count):
-    """Rows of changes: each low of 61 fires at an even offset, and resolves at the next."""
+    """Return rows of transitions: each low of 61 fires at an even offset, and resolves at the next."""
     return np.array(
         [(START + n, 0, 1 - n % 2, START + n // 2 * 2, 1, 61 + n % 2 * 20, 0, 0) for n in range(count)], float
     )

@@ -1,4 +1,4 @@
-"""Local stand-ins for a subscriber's servers, and an engine that runs inside the test."""
+"""These helpers stand in for a subscriber's servers, and run an engine inside the test."""
 
 import asyncio
 import json
@@ -24,12 +24,12 @@ from physiostream.monitor.tracks import plugins
 SECRET = "whsec_b25seSBmb3IgdGVzdHMsIGFuZCBsb25nIGVub3VnaA=="
 TOKEN = "t0ken-in-the-url"
 NO_TRACKS = "".join(f"tracks.{name}.enabled = false\n" for name in plugins() if name != "forecast")
-"""Config for an engine that starts quickly, and still has the glucose rules."""
+"""This config makes an engine that starts quickly, and still has the glucose rules."""
 STALL = None
 
 
 class Receiver:
-    """An HTTP server. `answer` is a status, `STALL`, or a function of the body that gives one of them."""
+    """This HTTP server records its requests. `answer` is a status, `STALL`, or a function from the body to either."""
 
     def __init__(self, answer=204):
         self.answer, self.requests, self._closing = answer, [], threading.Event()
@@ -70,7 +70,7 @@ class Receiver:
         self._server.server_close()
 
     def alerts(self):
-        """Those that it accepted. The library checks the signature of every attempt."""
+        """Return the alerts that the server accepted. The library checks the signature of every attempt."""
         checked = [(status, Webhook(SECRET).verify(body, headers)) for status, headers, body in list(self.requests)]
         return [alert for status, alert in checked if status == 204]
 
@@ -90,7 +90,8 @@ def alert(name, subject="p01", severity="warning", state="firing", rule="glucose
     )  # fmt: skip
 
 
-def tell(processor, *alerts):
+def commit_alerts(processor, *alerts):
+    """Commit alerts as if the engine had just raised them."""
     processor.transact(lambda now: Outcome(events=list(alerts)))
 
 
@@ -100,7 +101,7 @@ def glucose(value, time):
 
 @asynccontextmanager
 async def notifying(folder, config):
-    """A processor and its notifier, without a broker."""
+    """Yield a processor whose notifier is running, without a broker."""
     with open_exclusive(folder) as database:
         processor = Processor(Config.model_validate(tomllib.loads(NO_TRACKS + config)), Store(database))
         async with in_background(Notifier(processor).run()):

@@ -1,4 +1,4 @@
-"""A steady cohort of numbered glucose samples, and a subscriber that never misses what NATS keeps for it."""
+"""Send a steady cohort of numbered glucose samples, with a subscriber that never misses what NATS keeps for it."""
 
 import asyncio
 import json
@@ -21,7 +21,7 @@ SWING_RULE = '[rules.swing]\non = "glucose"\nbelow = "100 mg/dL"\nclear = "110 m
 
 
 def connected(port, *topics, on_message=None, qos=1):
-    """A persistent session, which paho takes up again if the connection ends."""
+    """Return a client with a persistent session, which paho takes up again if the connection ends."""
     client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, secrets.token_hex(6), clean_session=False)
     client.reconnect_delay_set(0.2, 1)
     ready = threading.Event()
@@ -51,7 +51,7 @@ async def _leaders(port):
 
 
 def leaders(cluster):
-    """The node that leads the input stream, and another that leads the one by which NATS decides to send a PUBACK."""
+    """Return the node that leads the input stream, and another that leads the stream behind NATS's PUBACKs."""
     return asyncio.run(retry_forever("finding the leaders", lambda: _leaders(cluster.nats_ports[0])))
 
 
@@ -82,7 +82,7 @@ class Load:
         self._thread.join()
 
     def wait_for_progress(self, samples=5):
-        """Until every subject has a receipt for a sample that is yet to be sent."""
+        """Wait until every subject has a receipt for a sample that is yet to be sent."""
         wanted = {subject: len(sent) + samples for subject, sent in self.sent.items()}
         wait_until(lambda: all(max(self.receipted[subject], default=0) >= seq for subject, seq in wanted.items()))
 

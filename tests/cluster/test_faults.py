@@ -25,7 +25,7 @@ def shared_cluster(postgres, nats):
 
 @pytest.fixture
 def cluster(shared_cluster):
-    """With two workers, whatever the last test did."""
+    """Yield the shared cluster with two workers, whatever the last test did."""
     running = [worker for worker in shared_cluster.workers if worker.is_running]
     for worker in running[2:]:
         worker.stop()
@@ -45,7 +45,7 @@ def reader(cluster):
 
 
 def shares(reader):
-    """How many partitions each worker has, as PostgreSQL sees it."""
+    """Return how many partitions each worker has, as PostgreSQL sees it."""
     sql = """SELECT count(*) - 1 FROM pg_locks JOIN pg_stat_activity USING (pid)
         WHERE locktype = 'advisory' AND datname = current_database() GROUP BY application_name ORDER BY 1"""
     return [count for (count,) in reader.database.read(sql)]
@@ -79,11 +79,11 @@ def assert_equals_replay(cluster, reader, load, tmp_path, *, in_order=True):
     assert readings(json.loads(json.dumps(list(exported(reader, "readings", load.subjects))))) == expected
 
     due = {one["id"] for one in replayed if one.get("rule") == "swing" and "live" in one["subject"]}
-    told = {one.alert.id for subject in load.subjects for one in reader.alerts(subject) if one.notified}
-    assert due and told
-    if in_order:  # a sample that comes late revises history, and tells nobody of a swing that is over
-        assert due <= told
-    wait_until(lambda: told <= load.alerts.keys(), 60)
+    notified = {one.alert.id for subject in load.subjects for one in reader.alerts(subject) if one.notified}
+    assert due and notified
+    if in_order:  # a sample that comes late revises history, and notifies nobody of a swing that is over
+        assert due <= notified
+    wait_until(lambda: notified <= load.alerts.keys(), 60)
 
 
 def test_a_killed_worker_loses_nothing(cluster, reader, tmp_path):

@@ -9,7 +9,7 @@ from local_cluster import program
 from store_cases import FIRST, LOW, MigrationCases, StoreCases, alert, lows, paces, sample
 from support import START, cli, wait_until
 
-from physiostream.adapters.cluster.processor import PartitionProcessor, homes_of
+from physiostream.adapters.cluster.processor import PartitionProcessor, partitions_for
 from physiostream.adapters.config.load import Config
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.live.dead_letters import DeadLetters
@@ -70,7 +70,7 @@ def test_python_and_sql_hash_as_published(whole):
         assert whole.read("SELECT partition_of(?)", name) == [(partition_of(name, 8),)]
 
 
-def test_a_partition_sees_its_own_rows_and_a_visitor_sees_all(whole, take):
+def test_a_partition_sees_its_own_rows_and_a_shared_connection_sees_all(whole, take):
     stores = {subject: Store(take(partition_of(subject, 8))) for subject in ("p01", "p02")}
     for subject, store in stores.items():
         store.append_samples([sample(0, subject=subject)])
@@ -80,7 +80,7 @@ def test_a_partition_sees_its_own_rows_and_a_visitor_sees_all(whole, take):
         whole.commit()
     for subject, store in stores.items():
         assert store.subjects() == [who for who, _, _ in store.notes("roster")] == [subject]
-        assert [letter.subject for letter in Outbox(store.database).due("mail", 0, 10)] == [subject]
+        assert [message.subject for message in Outbox(store.database).due("mail", 0, 10)] == [subject]
     assert Reader(whole).subjects() == ["p01", "p02"]
 
 
@@ -107,10 +107,10 @@ def test_an_evicted_worker_cannot_commit_and_holds_no_row(url, whole, take):
     paused = Store(take(3))
     paused.put_note("receipt", "p01", "", b"stale")
     assert take(3, "second") is None
-    with closing(Membership(url, "second", 60_000)) as patient:
-        assert not patient.evict_the_silent()
+    with closing(Membership(url, "second", 60_000)) as long_lease:
+        assert not long_lease.evict_expired()
     with closing(Membership(url, "second", 200)) as member:
-        assert wait_until(member.evict_the_silent) == {"first"}
+        assert wait_until(member.evict_expired) == {"first"}
     heir = Store(wait_until(lambda: take(3, "second")))
     heir.put_note("receipt", "p01", "", b"fresh")
     heir.commit()
@@ -149,7 +149,7 @@ def test_a_snapshot_stands_still(whole, take):
     assert reader.subjects() == ["p01"]
 
 
-def test_a_visitor_reconnects_but_never_commits_half_a_transaction(postgres, url, whole):
+def test_a_shared_connection_reconnects_but_never_commits_half_a_transaction(postgres, url, whole):
     with closing(open_postgres_shared(url)) as idle:
         Store(whole).put_note("kind", "p01", "first", b"")
         postgres.crash()
@@ -211,7 +211,7 @@ def test_a_store_moves_whole_and_goes_on(postgres, url, tmp_path):
         processor = Processor(Config(), store := Store(lease))
         assert processor.engine.clock == "samples"
         assert store.checkpoint("p01", "walk", 9) == b"\0\xff"
-        assert [letter.body for letter in processor.outbox.due("mail", 0, 9)] == [b"waiting"]
+        assert [message.body for message in processor.outbox.due("mail", 0, 9)] == [b"waiting"]
         store.append_samples([sample(0, subject="new")])
         store.record_alert(alert("new"), notified=True)
         store.commit()
@@ -254,9 +254,9 @@ def test_a_partition_keeps_a_failed_message_for_its_next_owner(whole, take):
     first.transact(lambda now: DeadLetters(first).keep(Incoming("physio/in/p01", payload), now))
     lease.close()
     second = PartitionProcessor(Config(), wait_until(lambda: take(lease.partition, "second")))
-    [kept] = (failures := DeadLetters(second)).waiting()
-    second.transact(lambda now: failures.retry(*kept, now))
-    assert [one.value for one in Reader(whole).samples("p01", "glucose")] == [100] and not failures.waiting()
+    [kept] = (dead_letters := DeadLetters(second)).waiting()
+    second.transact(lambda now: dead_letters.retry(*kept, now))
+    assert [one.value for one in Reader(whole).samples("p01", "glucose")] == [100] and not dead_letters.waiting()
 
 
 GATEWAY = {"topic": "ward", "subject": "$.who", "signal": "glucose", "time": "$.at", "value": "$.bg", "unit": "mg/dL"}
@@ -280,16 +280,16 @@ def keep_from_ward(processor):
 
 
 def test_a_message_that_cannot_be_routed_goes_to_every_partition(mend_mapping):
-    assert homes_of(with_gateway(), FROM_WARD.topic, FROM_WARD.payload) == set(range(8))
+    assert partitions_for(with_gateway(), FROM_WARD.topic, FROM_WARD.payload) == set(range(8))
     mend_mapping()
-    assert homes_of(with_gateway(), FROM_WARD.topic, FROM_WARD.payload) == {partition_of(who, 8) for who in WARD}
-    assert homes_of(with_gateway(), FROM_WARD.topic, b"not JSON") == {0}
+    assert partitions_for(with_gateway(), FROM_WARD.topic, FROM_WARD.payload) == {partition_of(who, 8) for who in WARD}
+    assert partitions_for(with_gateway(), FROM_WARD.topic, b"not JSON") == {0}
 
 
 def test_a_message_goes_to_the_subjects_of_every_mapping_that_fits_it():
     config = Config.model_validate({"devices": [GATEWAY, GATEWAY | {"subject": "$.neighbour"}]})
     payload = json.dumps({"who": "p01", "neighbour": "p02", "at": START, "bg": 100}).encode()
-    assert homes_of(config, "ward", payload) == {partition_of("p01", 8), partition_of("p02", 8)}
+    assert partitions_for(config, "ward", payload) == {partition_of("p01", 8), partition_of("p02", 8)}
 
 
 def test_an_erasure_drops_every_partitions_messages_of_unknown_subjects(whole, take, mend_mapping):
@@ -312,8 +312,8 @@ def test_a_kept_message_of_unknown_subjects_outlasts_moves(postgres, url, tmp_pa
             divide(moved, partitions)
     for partition in range(3):
         with closing(Lease.take(again, "worker", 8000, partition)) as lease:
-            failures = DeadLetters(processor := PartitionProcessor(with_gateway(3), lease))
-            [kept] = failures.waiting()
-            processor.transact(partial(failures.retry, *kept))
+            dead_letters = DeadLetters(processor := PartitionProcessor(with_gateway(3), lease))
+            [kept] = dead_letters.waiting()
+            processor.transact(partial(dead_letters.retry, *kept))
     with closing(open_postgres_shared(again)) as moved:
         assert (Reader(moved).subjects(), Reader(moved).notes("failed")) == (WARD, [])

@@ -1,4 +1,4 @@
-"""The shipped secure config of NATS."""
+"""This test checks the shipped secure config of NATS."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""A whole engine inside the test, with a fault planted in it."""
+"""These tests run a whole engine in their own process, with a fault planted in it."""
 
 import asyncio
 import json

@@ -15,10 +15,10 @@ async def test_a_late_answer_goes_to_nobody_else_and_what_never_left_is_withdraw
 
     heard, (near, far) = [], socket.socketpair()
     with near, far:
-        caller = RpcClient(far)
+        client = RpcClient(far)
         for name in ("left", "withdrawn"):
             with pytest.raises(UserError, match="did not answer"):
-                await caller.ask(Settle(name), 0.05)
+                await client.ask(Settle(name), 0.05)
         async with in_background(answer_calls(near, answer)):
-            assert await caller.ask(Settle("in time"), 30) == Answer(7)
+            assert await client.ask(Settle("in time"), 30) == Answer(7)
     assert heard == ["left", "in time"]

@@ -1,4 +1,4 @@
-"""A real engine process, on real Mosquitto and on its embedded broker."""
+"""These tests run a real engine process, on real Mosquitto and on its embedded broker."""
 
 import json
 import resource

@@ -1,4 +1,4 @@
-"""What the service relies on, from either transport."""
+"""These tests check what the service relies on from either transport."""
 
 import asyncio
 from functools import partial
@@ -64,13 +64,13 @@ async def test_a_payload_past_the_limit_reaches_the_service_to_be_rejected(setti
 
 async def test_subscribers_get_output_and_input_and_latecomers_the_retained(settings, engine):
     sent = []
-    async with connect(settings) as watcher:
-        await watcher.subscribe("physio/#", 1)
+    async with connect(settings) as subscriber:
+        await subscriber.subscribe("physio/#", 1)
         engine.transport.publish("physio/out/p01/hsi", b"1", retain=True)
         engine.transport.publish("physio/alerts/p01/low", b"2", on_sent=partial(sent.append, 2))
         await until(lambda: sent)
-        await watcher.publish("physio/in/p01", b"3", 1)
-        heard = await hear(watcher, 3)
+        await subscriber.publish("physio/in/p01", b"3", 1)
+        heard = await hear(subscriber, 3)
     assert [(m.payload, m.qos, m.retain) for m in heard] == [(b"1", 1, False), (b"2", 1, False), (b"3", 1, False)]
     assert await retained(settings, "physio/+/p01/#") == b"1"
 
@@ -112,10 +112,10 @@ async def test_a_long_pause_loses_nothing(settings, engine, monkeypatch):
 
 
 async def test_stopping_flushes_and_says_offline(settings, engine):
-    async with wire(settings) as watcher:
-        await watcher.subscribe("physio/#", 0)
+    async with wire(settings) as subscriber:
+        await subscriber.subscribe("physio/#", 0)
         for payload in numbered(300):
             engine.transport.publish("physio/out/p01/hsi", payload)
-        heard, _ = await asyncio.gather(watcher.take(301), engine.transport.stop())
+        heard, _ = await asyncio.gather(subscriber.take(301), engine.transport.stop())
     assert [packet.data for packet in heard] == [*numbered(300), b'{"state":"offline"}']
     assert not engine.transport.can_publish

@@ -4,7 +4,7 @@ import logging
 
 import pytest
 from mqtt_support import until
-from subscribers import SECRET, STALL, TOKEN, Receiver, alert, notifying, tell
+from subscribers import SECRET, STALL, TOKEN, Receiver, alert, commit_alerts, notifying
 from support import START, free_port
 
 from physiostream.adapters.notify import delivery
@@ -31,7 +31,7 @@ async def test_a_webhook_that_fails_stalls_and_recovers_gets_everything_in_order
     caplog.set_level(logging.INFO)
     receiver.answer = 503
     async with notifying(tmp_path, f'[subscriptions.ward]\n{receiver.webhook}timeout = "0.5 s"') as processor:
-        tell(processor, alert("low"), alert("over", state="resolved"), alert("again", episode="e2"))
+        commit_alerts(processor, alert("low"), alert("over", state="resolved"), alert("again", episode="e2"))
         for receiver.answer, error in [(503, "HTTP 503"), (STALL, "no answer in 0.5 s"), (307, "HTTP 307")]:
             await until(lambda error=error: state(processor)["error"] == error)
             assert state(processor)["waiting"] == 3
@@ -53,18 +53,18 @@ async def test_dead_endpoints_delay_no_other(tmp_path, receiver):
             [subscriptions.gone]\nwebhook = "http://127.0.0.1:{free_port()}"\nsecret = "{SECRET}"
             [subscriptions.ward]\n{receiver.webhook}"""
         async with notifying(tmp_path, config) as processor:
-            tell(processor, *(alert(f"a{number}", f"p{number}") for number in range(100)))
+            commit_alerts(processor, *(alert(f"a{number}", f"p{number}") for number in range(100)))
             await drained(processor)
             await until(lambda: state(processor, "gone")["error"] == "could not connect")
             assert [state(processor, name)["waiting"] for name in ("stalled", "chat", "gone")] == [100] * 3
     assert len(set(receiver.ids())) == 100
 
 
-async def test_letters_that_are_always_refused_hold_up_only_their_own_threads(tmp_path, receiver):
+async def test_messages_that_are_always_refused_hold_up_only_their_own_threads(tmp_path, receiver):
     receiver.answer = lambda body: 400 if b"bad" in body else 204
     async with notifying(tmp_path, f"[subscriptions.ward]\n{receiver.webhook}") as processor:
-        tell(processor, *(alert("bad", f"p{number}", "urgent") for number in range(20)))
-        tell(processor, alert("behind", "p0", "urgent", "resolved"), alert("good", "q"))
+        commit_alerts(processor, *(alert("bad", f"p{number}", "urgent") for number in range(20)))
+        commit_alerts(processor, alert("behind", "p0", "urgent", "resolved"), alert("good", "q"))
         await until(lambda: state(processor)["waiting"] == 21)
         assert state(processor)["error"] == "HTTP 400"
     assert receiver.ids() == ["good"]
@@ -74,9 +74,9 @@ async def test_quiet_hours_defer_all_but_urgent_threads_across_a_restart(tmp_pat
     config = f"[subscriptions.ward]\n{receiver.webhook}{QUIET}"
     set_clock(NIGHT)
     async with notifying(tmp_path, config) as processor:
-        tell(processor, alert("mild", "p02"), alert("reminder", "p02", cause="repeat"), alert("low"))
-        tell(processor, alert("mild over", "p02", state="resolved"))
-        tell(processor, alert("worse", severity="urgent"), alert("over", severity="urgent", state="resolved"))
+        commit_alerts(processor, alert("mild", "p02"), alert("reminder", "p02", cause="repeat"), alert("low"))
+        commit_alerts(processor, alert("mild over", "p02", state="resolved"))
+        commit_alerts(processor, alert("worse", severity="urgent"), alert("over", severity="urgent", state="resolved"))
         await until(lambda: state(processor)["waiting"] == 2)
         await asyncio.sleep(0.1)
     assert receiver.ids() == ["low", "worse", "over"]
@@ -90,7 +90,7 @@ async def test_a_retry_waits_for_the_end_of_quiet_hours(tmp_path, receiver, set_
     receiver.answer = 500
     set_clock(MORNING)
     async with notifying(tmp_path, f"[subscriptions.ward]\n{receiver.webhook}{QUIET}") as processor:
-        tell(processor, alert("low"))
+        commit_alerts(processor, alert("low"))
         await until(lambda: state(processor)["error"])
         set_clock(NIGHT + DAY)
         await asyncio.sleep(0.2)
@@ -103,7 +103,7 @@ async def test_a_retry_waits_for_the_end_of_quiet_hours(tmp_path, receiver, set_
 
 async def test_an_urgent_alert_passes_a_backlog(tmp_path, receiver):
     async with notifying(tmp_path, f"[subscriptions.ward]\n{receiver.webhook}") as processor:
-        tell(processor, *(alert("routine", f"p{number}") for number in range(80)), alert("now", "q", "urgent"))
+        commit_alerts(processor, *(alert("routine", f"p{number}") for number in range(80)), alert("now", "q", "urgent"))
         await drained(processor)
     assert receiver.ids().index("now") < 8
 
@@ -120,7 +120,7 @@ async def test_a_topic_gets_its_groups_alerts_when_they_fall_due(tmp_path, set_c
             processor.transact(
                 lambda now, who=subject: processor.engine.enrol(Enrolment(who, "ward"), now) or Outcome()
             )
-        tell(processor, alert("low"), alert("now", "p02", "urgent"), alert("other", "p03", "urgent"))
+        commit_alerts(processor, alert("low"), alert("now", "p02", "urgent"), alert("other", "p03", "urgent"))
         assert [one["id"] for one in published()] == ["now"]
         set_clock(MORNING)
         await drained(processor)
@@ -136,13 +136,13 @@ async def test_a_failing_store_neither_stops_deliveries_nor_repeats_them(tmp_pat
         raise StoreError("database or disk is full")
 
     async with notifying(tmp_path, f"[subscriptions.ward]\n{receiver.webhook}") as processor:
-        tell(processor, alert("low"))
+        commit_alerts(processor, alert("low"))
         with monkeypatch.context() as patch:
             patch.setattr(processor.store, "commit", fail)
             with pytest.raises(StoreError):
-                tell(processor, alert("never committed", "p02"))
+                commit_alerts(processor, alert("never committed", "p02"))
             await until(lambda: len(failures) > 5)
-        tell(processor, alert("over", state="resolved"))
+        commit_alerts(processor, alert("over", state="resolved"))
         await drained(processor)
     assert receiver.ids() == ["low", "over"]
 
@@ -152,7 +152,7 @@ async def test_only_an_endpoint_that_is_dead_for_a_day_loses_its_oldest(tmp_path
     receiver.answer = 500
     set_clock(START)
     async with notifying(tmp_path, f"[subscriptions.ward]\n{receiver.webhook}") as processor:
-        tell(processor, *(alert(f"a{number}", f"p{number}") for number in range(5)))
+        commit_alerts(processor, *(alert(f"a{number}", f"p{number}") for number in range(5)))
         await until(lambda: len(receiver.requests) > 10)
         assert state(processor)["waiting"] == 5
         set_clock(START + DAY)
@@ -163,11 +163,11 @@ async def test_only_an_endpoint_that_is_dead_for_a_day_loses_its_oldest(tmp_path
 
 
 @pytest.mark.parametrize(("days", "delivered"), [(6, ["low"]), (7, [])])
-async def test_a_removed_subscriptions_letters_are_kept_for_a_week(tmp_path, receiver, set_clock, days, delivered):
+async def test_a_removed_subscriptions_alerts_are_kept_for_a_week(tmp_path, receiver, set_clock, days, delivered):
     config = f"[subscriptions.ward]\n{receiver.webhook}"
     set_clock(NIGHT)
     async with notifying(tmp_path, config + QUIET) as processor:
-        tell(processor, alert("low"))
+        commit_alerts(processor, alert("low"))
     async with notifying(tmp_path, "") as processor:
         assert state(processor)["error"] == "the config has no such subscription"
         assert len(processor.routes) == 1
@@ -187,7 +187,7 @@ async def test_chat_is_retried_and_shows_values_only_if_asked(
     set_clock(START)
     config = f'[subscriptions.ward]\napprise = "json://{receiver.address}"\ntimezone = "Asia/Tokyo"\n{setting}'
     async with notifying(tmp_path, config) as processor:
-        tell(processor, alert("low", severity="urgent"))
+        commit_alerts(processor, alert("low", severity="urgent"))
         await until(lambda: state(processor)["error"] == "the service answered 502")
         receiver.answer = 200
         await drained(processor)

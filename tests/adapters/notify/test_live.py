@@ -1,4 +1,4 @@
-"""Subscriptions and the heartbeat on a whole engine."""
+"""These tests check subscriptions and the heartbeat on a whole engine."""
 
 import asyncio
 import email
@@ -36,14 +36,14 @@ def test_an_alert_that_was_on_its_way_at_a_sigkill_arrives_with_the_same_id(tmp_
             wait_until(lambda: receiver.requests)
             device.send("p01", [glucose(120, now - minutes * MINUTE) for minutes in (20, 15, 10, 5, 0)])
             wait_until(lambda: len(lows(device)) == 2)
-            told = lows(device)
+            notified = lows(device)
         engine.kill()
         receiver.answer = 204
         engine.start()
         wait_until(lambda: len(receiver.alerts()) == 2)
-    assert [alert["state"] for alert in told] == ["firing", "resolved"]
-    assert receiver.alerts() == told
-    assert receiver.requests[0][1]["webhook-id"] == told[0]["id"]
+    assert [alert["state"] for alert in notified] == ["firing", "resolved"]
+    assert receiver.alerts() == notified
+    assert receiver.requests[0][1]["webhook-id"] == notified[0]["id"]
 
 
 def test_an_alert_that_a_command_raises_while_the_engine_is_stopped_is_delivered(tmp_path, receiver, monkeypatch):
@@ -53,8 +53,8 @@ def test_an_alert_that_a_command_raises_while_the_engine_is_stopped_is_delivered
         ask([Post("p01", json.dumps(glucose(60, clock.now())).encode())])
     monkeypatch.setenv("WARD_SECRET", SECRET)  # only the engine has it
     with engine:
-        told = wait_until(receiver.alerts)
-    assert [(alert["subject"], alert["state"]) for alert in told] == [("p01", "firing")]
+        notified = wait_until(receiver.alerts)
+    assert [(alert["subject"], alert["state"]) for alert in notified] == [("p01", "firing")]
 
 
 async def test_mail_has_no_value_and_says_when_there_is_no_data(tmp_path, set_clock):

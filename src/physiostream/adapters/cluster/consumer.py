@@ -25,20 +25,22 @@ _HEARTBEAT_S, _MISSED_HEARTBEATS, _ACK_WAIT_S = 1.0, 3, 60
 
 
 class JetStreamConsumer:
+    """A consumer delivers one queue's messages in order, and starts over whenever it detects a gap."""
+
     def __init__(self, client: Client, stream: str, queue: str, only: str | None, may_read: Callable[[], bool]) -> None:
         """`queue` names the consumer, and `only` is its filter."""
         self.is_flowing = False
         self._client, self._stream, self._queue, self._only, self._may_read = client, stream, queue, only, may_read
-        self._trouble = LogOnce(f"reading {queue}")
+        self._error_log = LogOnce(f"reading {queue}")
 
     async def run(self, handle: Callable[[Msg], Awaitable[None]]) -> None:
-        """Until it is cancelled. If `handle` raises an error of NATS, its message comes again."""
+        """Pass each message to `handle` until cancelled. If that raises a NATS error, the message comes again."""
         while True:
             try:
                 if self._may_read():
                     await self._read(handle)
             except (NatsError, TimeoutError, ConnectionError) as error:
-                self._trouble.report(error)
+                self._error_log.report(error)
             await asyncio.sleep(RETRY_S)
 
     async def _read(self, handle: Callable[[Msg], Awaitable[None]]) -> None:
@@ -52,10 +54,10 @@ class JetStreamConsumer:
                 if last := not message.data and (message.headers or {}).get("Nats-Last-Consumer"):
                     if int(last) != count:
                         raise ConnectionError("a message went astray")
-                    self._trouble.clear()
+                    self._error_log.clear()
                     continue
-                count, about = count + 1, message.metadata
-                if about.sequence.consumer != count or about.num_delivered > 1:
+                count, metadata = count + 1, message.metadata
+                if metadata.sequence.consumer != count or metadata.num_delivered > 1:
                     raise ConnectionError("a message went astray")
                 await handle(message)
         finally:

@@ -1,4 +1,4 @@
-"""One partition's engine. It differs from a whole one only where the cohort as a whole matters."""
+"""Run the engine for one partition. It differs from a single engine only where the cohort as a whole matters."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -17,26 +17,31 @@ from physiostream.monitor.samples.sample import RefusedError
 from physiostream.monitor.times import BEGINNING, SECOND
 
 _STAND_IN = Enrolment("enrolled-elsewhere")
+"""This entry makes a partition's roster non-empty when only other partitions have enrolled subjects."""
 
 
 class PartitionProcessor(Processor):
+    """This processor works on one partition's subjects, through that partition's lease."""
+
     def __init__(self, config: Config, lease: Lease) -> None:
         share = {"partition": lease.partition, "partitions": config.cluster.partitions}
-        devices = tuple(_OwnShare.model_validate(dict(device) | share) for device in config.devices)
-        heartbeat = None if lease.partition else config.heartbeat  # the first speaks for them all
+        devices = tuple(_PartitionMapping.model_validate(dict(device) | share) for device in config.devices)
+        heartbeat = None if lease.partition else config.heartbeat  # partition 0 sends it for them all
         self._partition = PartitionStore(lease)
         super().__init__(config.model_copy(update={"devices": devices, "heartbeat": heartbeat}), self._partition)
         self._has_roster, self._looked_at = False, BEGINNING
 
     def transact(self, work: Work) -> Outcome:
-        def informed(now: int) -> Outcome:
-            self._heed_roster(now)
+        """Commit `work` as any processor does, after checking whether any partition has a roster."""
+
+        def with_roster(now: int) -> Outcome:
+            self._sync_roster(now)
             return work(now)
 
-        return super().transact(informed)
+        return super().transact(with_roster)
 
-    def _heed_roster(self, now: int) -> None:
-        """The engine treats strangers otherwise once anybody is enrolled, and that may be in another partition."""
+    def _sync_roster(self, now: int) -> None:
+        """Check once a second whether any partition has a roster, since that changes how strangers are treated."""
         if abs(now - self._looked_at) >= SECOND:
             self._has_roster, self._looked_at = self._partition.is_anybody_enrolled(), now
         if self._has_roster:
@@ -45,27 +50,32 @@ class PartitionProcessor(Processor):
             self.engine.roster.pop(COHORT, None)
 
 
-def homes_of(config: Config, topic: str, payload: bytes) -> set[int]:
-    """The partitions that need a mapped device's message."""
+def partitions_for(config: Config, topic: str, payload: bytes) -> set[int]:
+    """Return the partitions that need a mapped device's message."""
     partitions = config.cluster.partitions
     try:
-        return {_home_of(item, partitions) for item in mapped_items(config.devices, topic, payload) or ()} or {0}
+        return {_item_partition(item, partitions) for item in mapped_items(config.devices, topic, payload) or ()} or {0}
     except RefusedError:
         return {0}  # which will say what is wrong with it
     except Exception:  # a fault of ours must not end one worker after another; each partition will keep it instead
         return set(range(partitions))
 
 
-def _home_of(item: Item, partitions: int) -> int:
-    """The partition that deals with one item of a mapped device's message. The first takes what names no subject."""
+def _item_partition(item: Item, partitions: int) -> int:
+    """Return the partition for one item of a mapped device's message. Partition 0 takes items that name no subject."""
     return partition_of(item["subject"], partitions) if isinstance(item, dict) else 0
 
 
-class _OwnShare(DeviceMapping):
-    """One message may carry several subjects. Each of their partitions gets all of it, and takes its share."""
+class _PartitionMapping(DeviceMapping):
+    """This mapping keeps one partition's items. A message with several subjects goes whole to each one's partition."""
 
     partition: int
     partitions: int
 
     def records(self, topic: str, document: Any) -> Iterator[Item]:
-        return (item for item in super().records(topic, document) if _home_of(item, self.partitions) == self.partition)
+        """Yield only the items that belong to this partition."""
+        return (
+            item
+            for item in super().records(topic, document)
+            if _item_partition(item, self.partitions) == self.partition
+        )

@@ -23,58 +23,67 @@ _TIMEOUT_S, _BRIEFLY_S = 5, 2.0
 
 
 class MqttPublisher:
-    """Letters of the outbox go first, then other events. A retained message is last, and gives way to a newer one."""
+    """This publisher sends outbox messages first, then other events, and then the newest of each retained topic."""
 
     def __init__(self, config: Config, client_id: str, will: aiomqtt.Will | None = None) -> None:
         self._nodes, self._client_id, self._will = mqtt_nodes(config), client_id, will
-        self._letters: deque[_Message] = deque()
+        self._outbox_messages: deque[_Message] = deque()
         self._events: deque[_Message] = deque()
         self._retained: OrderedDict[str, bytes] = OrderedDict()
         self._has_work, self._is_connected, self._unconfirmed = asyncio.Event(), False, 0
 
     @property
     def has_room(self) -> bool:
-        return self._is_connected and len(self._letters) + len(self._events) < _WAITING
+        """Return whether the publisher is connected, and its queues have room."""
+        return self._is_connected and len(self._outbox_messages) + len(self._events) < _WAITING
 
     @property
     def _is_empty(self) -> bool:
-        return not (self._letters or self._events or self._retained)
+        return not (self._outbox_messages or self._events or self._retained)
 
     def publish(self, topic: str, payload: bytes, retain: bool, on_sent: OnSent = None) -> None:
+        """Queue a message, or drop it if there is no connection. A message with `on_sent` is from the outbox."""
         if not self._is_connected:
             return
         if retain and on_sent is None:
             self._retained[topic] = payload
         else:
             self._retained.pop(topic, None)
-            (self._letters if on_sent else self._events).append((topic, payload, retain, on_sent))
+            (self._outbox_messages if on_sent else self._events).append((topic, payload, retain, on_sent))
         self._has_work.set()
 
     async def flush(self) -> None:
+        """Wait briefly for the broker to confirm everything that is queued."""
         await _briefly_await(lambda: not self._is_connected or (self._is_empty and not self._unconfirmed))
 
     async def await_connection(self) -> None:
+        """Wait briefly for a connection."""
         await _briefly_await(lambda: self._is_connected)
 
-    async def run(self, on_connect: Callable[[], None], may_speak: Callable[[], bool] = lambda: True) -> None:
-        """Until it is cancelled. Connecting ends any other connection with this id, such as a former owner's."""
-        trouble = LogOnce(f"publishing as {self._client_id}")
+    async def run(self, on_connect: Callable[[], None], may_publish: Callable[[], bool] = lambda: True) -> None:
+        """Connect to one node after another and publish, but only while `may_publish` is true, until cancelled.
+
+        Connecting ends any other connection with this client id, such as that of the partition's former owner.
+        """
+        error_log = LogOnce(f"publishing as {self._client_id}")
         for node in cycle(random.sample(self._nodes, len(self._nodes))):
             try:
-                if may_speak():
+                if may_publish():
                     client = connect(node, self._client_id, timeout=_TIMEOUT_S, keepalive=10, will=self._will)
                     async with client:
-                        trouble.clear()
-                        await self._use(client, on_connect, may_speak)
+                        error_log.clear()
+                        await self._use(client, on_connect, may_publish)
             except aiomqtt.MqttError as error:
-                trouble.report(error)
+                error_log.report(error)
             await asyncio.sleep(RETRY_S)
 
-    async def _use(self, client: aiomqtt.Client, on_connect: Callable[[], None], may_speak: Callable[[], bool]) -> None:
-        async def watch() -> None:
+    async def _use(
+        self, client: aiomqtt.Client, on_connect: Callable[[], None], may_publish: Callable[[], bool]
+    ) -> None:
+        async def await_disconnect() -> None:
             await anext(client.messages)  # none come, but it raises when the connection ends
 
-        jobs = [watch(), *(self._send(client, may_speak) for _ in range(_IN_FLIGHT))]
+        jobs = [await_disconnect(), *(self._send(client, may_publish) for _ in range(_IN_FLIGHT))]
         tasks, self._is_connected = [asyncio.create_task(job) for job in jobs], True
         self._unconfirmed = 0
         try:
@@ -83,16 +92,16 @@ class MqttPublisher:
             failed.pop().result()
         finally:
             self._is_connected = False
-            for queue in (self._letters, self._events, self._retained):
+            for queue in (self._outbox_messages, self._events, self._retained):
                 queue.clear()
             await cancel_all(tasks)
 
-    async def _send(self, client: aiomqtt.Client, may_speak: Callable[[], bool]) -> None:
+    async def _send(self, client: aiomqtt.Client, may_publish: Callable[[], bool]) -> None:
         while self._is_connected:
             if self._is_empty:
                 self._has_work.clear()
                 await self._has_work.wait()
-            elif not may_speak():
+            elif not may_publish():
                 await asyncio.sleep(RETRY_S)
             else:
                 topic, payload, retain, on_sent = self._next()
@@ -103,7 +112,7 @@ class MqttPublisher:
                     on_sent()
 
     def _next(self) -> _Message:
-        if queue := self._letters or self._events:
+        if queue := self._outbox_messages or self._events:
             return queue.popleft()
         return *self._retained.popitem(last=False), True, None
 

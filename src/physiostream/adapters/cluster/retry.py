@@ -1,4 +1,4 @@
-"""Keep trying, and know when to stop."""
+"""These helpers retry through a failover, log its errors once, and cancel tasks reliably."""
 
 import asyncio
 import logging
@@ -14,33 +14,35 @@ Result = TypeVar("Result")
 
 
 class LogOnce:
-    """Logs a fault once, however often it is met."""
+    """This logger reports a fault once, however often it repeats."""
 
     def __init__(self, what: str) -> None:
         self._what, self._last = what, ""
 
     def report(self, error: BaseException) -> None:
+        """Log the error, unless it is the same as the last one."""
         if (cause := str(error) or type(error).__name__) != self._last:
             log.warning("%s: %s; trying again", self._what, cause)
         self._last = cause
 
     def clear(self) -> None:
+        """Forget the last error, so that it is logged if it comes back."""
         self._last = ""
 
 
 async def retry_forever(what: str, attempt: Callable[[], Awaitable[Result]]) -> Result:
-    """JetStream answers nothing while it elects a leader."""
-    trouble = LogOnce(what)
+    """Repeat `attempt` until it succeeds, and return its result. JetStream answers nothing while it elects a leader."""
+    error_log = LogOnce(what)
     while True:
         try:
             return await attempt()
         except (NatsError, TimeoutError) as error:
-            trouble.report(error)
+            error_log.report(error)
             await asyncio.sleep(RETRY_S)
 
 
 async def cancel_all(tasks: Collection[asyncio.Task[None]]) -> None:
-    """Cancel until they are done: both clients can swallow a cancellation that comes together with an answer."""
+    """Cancel tasks until they end. nats-py and aiomqtt can both swallow a cancellation that comes with an answer."""
     while running := [task for task in tasks if task.cancel()]:
         await asyncio.wait(running, timeout=RETRY_S)
     await asyncio.gather(*tasks, return_exceptions=True)  # how they ended no longer matters

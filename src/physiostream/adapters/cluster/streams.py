@@ -1,4 +1,4 @@
-"""The JetStream streams in which input waits, and how topics are named there."""
+"""Set up the JetStream streams in which input waits, and translate between MQTT's topics and NATS's names."""
 
 from functools import partial
 from itertools import count
@@ -14,31 +14,33 @@ from physiostream.adapters.errors import UserError
 from physiostream.adapters.store.postgres.partitions import partition_of
 
 INPUT, DEVICES = "physiostream", "physiostream-devices"
-"""The partitions' stream, and that of mapped devices' messages, whose subjects only the payload may tell."""
+"""INPUT holds the partitions' queues. DEVICES holds mapped devices' messages, whose subjects may be in the payload."""
 PART = "part"
 REQUEST_TIMEOUT_S = 2.0
 _PROBES = 12
 
 
 def nats_name(topic: str) -> str:
-    """NATS's name for an MQTT topic or filter."""
+    """Return NATS's name for an MQTT topic or filter."""
     return ".".join({"": "/", "+": "*", "#": ">"}.get(level, level.replace(".", "//")) for level in topic.split("/"))
 
 
 def mqtt_topic(name: str) -> str:
+    """Return the MQTT topic that a NATS name stands for."""
     return "/".join("" if token == "/" else token.replace("//", ".") for token in name.split("."))
 
 
 def mqtt_nodes(config: Config) -> list[MqttSettings]:
+    """Return the settings for connecting to each node's MQTT port."""
     return [config.mqtt.model_copy(update={"broker": url}) for url in config.cluster.mqtt]
 
 
 async def connect_nats(config: Config, name: str) -> Client:
-    """It waits for a first node, and moves to another when its node goes."""
-    account, trouble, client = mqtt_nodes(config)[0].endpoint(), LogOnce("NATS"), Client()
+    """Return a client once a first node answers. It moves to another node when its own goes down."""
+    account, error_log, client = mqtt_nodes(config)[0].endpoint(), LogOnce("NATS"), Client()
 
     async def on_error(error: Exception) -> None:
-        trouble.report(error)
+        error_log.report(error)
 
     await client.connect(
         list(config.cluster.nats),
@@ -55,6 +57,7 @@ async def connect_nats(config: Config, name: str) -> Client:
 
 
 def device_names(config: Config) -> list[str]:
+    """Return NATS's names for the mapped devices' topics. Refuse any topic that could overlap the partitions' input."""
     names = set()
     for device in config.devices:
         levels = device.topic.split("/")
@@ -69,6 +72,7 @@ def device_names(config: Config) -> list[str]:
 
 
 async def prepare_streams(client: Client, config: Config) -> None:
+    """Create or update the streams, and check that NATS partitions the input as the config expects."""
     wanted = {INPUT: [f"{PART}.>"], DEVICES: device_names(config)}
     for name, subjects in wanted.items():
         if subjects:
@@ -79,7 +83,7 @@ async def prepare_streams(client: Client, config: Config) -> None:
 
 
 async def _ensure_stream(client: Client, name: str, subjects: list[str], replicas: int) -> None:
-    """A work queue drops a message when it is acknowledged, and at no other time. An operator's own limits stay."""
+    """Create a work queue, which drops a message only when it is acknowledged. An existing one keeps its own limits."""
     streams = client.jsm(timeout=REQUEST_TIMEOUT_S)
     try:
         found = (await streams.stream_info(name)).config
@@ -92,7 +96,7 @@ async def _ensure_stream(client: Client, name: str, subjects: list[str], replica
 
 
 async def _check_mappings(client: Client, config: Config) -> None:
-    """With wrong mappings, NATS would confirm samples and drop them. So send empty messages, which mean nothing."""
+    """Probe the mappings with empty messages, which mean nothing. Wrong ones would confirm samples and drop them."""
     inbox, partitions = nats_name(config.mqtt.topics.input), config.cluster.partitions
     for number, suffix in zip(range(_PROBES), ("", ".senml") * _PROBES, strict=False):
         name = f"{inbox}._probe{number}{suffix}"

@@ -16,7 +16,7 @@ from nats.aio.client import Client
 
 from physiostream.adapters.cluster.processor import PartitionProcessor
 from physiostream.adapters.cluster.retry import LogOnce
-from physiostream.adapters.cluster.status_topic import Status
+from physiostream.adapters.cluster.status_topic import StatusTopic
 from physiostream.adapters.cluster.streams import connect_nats, device_names, prepare_streams
 from physiostream.adapters.cluster.transport import JetStreamTransport
 from physiostream.adapters.config.load import Config
@@ -39,7 +39,7 @@ ROUND_S = 0.2
 
 
 async def work(config: Config, url: str, clock: Clock) -> None:
-    """Until it is cancelled."""
+    """Prepare the store and the streams, and then run a worker and its web server until cancelled."""
     device_names(config)  # a fault in the config comes before any waiting
     engine = Engine(config)
     with closing(create_postgres(url)) as database:
@@ -67,33 +67,36 @@ class _Owned(NamedTuple):
 
 
 class Worker:
+    """A worker repeatedly compares its partitions with its fair share, and claims or releases the difference."""
+
     def __init__(self, config: Config, url: str, client: Client, name: str) -> None:
         self._config, self._url, self._client, self._name = config, url, client, name
         self._partitions, self._lease_ms = config.cluster.partitions, config.cluster.lease
-        self._status, self._trouble = Status(config, name), LogOnce("the store")
+        self._status, self._error_log = StatusTopic(config, name), LogOnce("the store")
         self._member: Membership | None = None
         self._owned: list[_Owned] = []
         self._nats_seen_at, self._is_alone = time.monotonic(), False
 
     async def run(self) -> None:
+        """Rebalance and report the status until cancelled, and then hand the partitions back."""
         try:
             while True:
                 self._reap()
                 try:
-                    status = self._take_stock()
-                    self._trouble.clear()
+                    status = self._rebalance()
+                    self._error_log.clear()
                 except StoreError as error:
-                    self._trouble.report(error)
+                    self._error_log.report(error)
                     self._resign()
                     status = {"state": "stalled", "reason": "a worker cannot reach PostgreSQL"}
                 if status:
-                    await self._status.say(status, is_alone=self._is_alone)
+                    await self._status.publish(status, is_alone=self._is_alone)
                 await asyncio.sleep(ROUND_S)
         finally:
             await self._leave()
 
-    def _take_stock(self) -> dict[str, object]:
-        """Take or give up one partition if the shares are uneven. Give the status, where this worker knows it."""
+    def _rebalance(self) -> dict[str, object]:
+        """Release surplus partitions, or claim one more. Return the cluster's status, or {} if it is not known yet."""
         if self._client.is_connected:
             self._nats_seen_at = time.monotonic()
         elif time.monotonic() - self._nats_seen_at > self._lease_ms / SECOND:  # the others may still reach it
@@ -101,11 +104,11 @@ class Worker:
             self._keep(0)
             return {}
         member = self._member = self._member or Membership(self._url, self._name, self._lease_ms)
-        for name in member.evict_the_silent():
+        for name in member.evict_expired():
             log.warning("%s has been silent past its lease, and loses its partitions", name)
-        census = ClusterState.of(member)
-        share, free = member.share(census, self._partitions), set(range(self._partitions)) - census.owned
-        self._is_alone = len(census.workers) == 1
+        state = ClusterState.of(member)
+        share, free = member.share(state, self._partitions), set(range(self._partitions)) - state.owned
+        self._is_alone = len(state.workers) == 1
         self._keep(share)
         kept = self._kept()
         if len(kept) < share and free:
@@ -113,7 +116,7 @@ class Worker:
         if any(one.transport.is_paused for one in kept):
             return {"state": "stalled", "reason": "a partition cannot commit; see the workers' logs"}
         is_ready = not free and all(one.transport.can_publish for one in kept)
-        return {"state": "online", "workers": len(census.workers)} if is_ready else {}
+        return {"state": "online", "workers": len(state.workers)} if is_ready else {}
 
     def _claim(self, partition: int) -> None:
         if lease := Lease.take(self._url, self._name, self._lease_ms, partition):
@@ -132,15 +135,19 @@ class Worker:
                 await asyncio.sleep(ROUND_S)
 
     def _kept(self) -> list[_Owned]:
-        """Not those that are on their way out, however long that takes them."""
+        """Return the owned partitions, except those that are being released, however long that takes."""
         return [one for one in self._owned if not (one.lease.is_over or one.task.cancelling())]
 
     def _keep(self, count: int) -> None:
+        """Release all but `count` partitions."""
         for one in self._kept()[count:]:
             one.task.cancel()
 
     def _reap(self) -> None:
-        """A fault other than the store's ends the worker, and the others take over."""
+        """Forget partitions whose tasks have ended.
+
+        A fault other than the store's ends the worker, and the others take over.
+        """
         for one in [one for one in self._owned if one.task.done()]:
             self._owned.remove(one)
             log.info("%s partition %d", "gave up" if one.task.cancelled() else "lost", one.lease.partition)
@@ -148,7 +155,7 @@ class Worker:
                 if not one.task.cancelled():
                     one.task.result()
             except* StoreError as errors:
-                self._trouble.report(errors.exceptions[0])
+                self._error_log.report(errors.exceptions[0])
 
     def _resign(self) -> None:
         if self._member:

@@ -1,4 +1,4 @@
-"""The config file, in TOML."""
+"""Read the TOML config file, and apply the command line's options to it."""
 
 import tomllib
 from pathlib import Path
@@ -18,6 +18,8 @@ from physiostream.monitor.settings import Settings
 
 
 class Config(Settings, NotifySettings):
+    """A config holds the engine's settings together with those of the adapters."""
+
     cluster: ClusterSettings = ClusterSettings()
     http: HttpSettings = HttpSettings()
     mqtt: MqttSettings = MqttSettings()
@@ -27,7 +29,7 @@ class Config(Settings, NotifySettings):
 def load_config(
     path: Path | None, *, broker: str | None = None, listen: str | None = None, http: str | None = None
 ) -> Config:
-    """The command line's options win over the file's."""
+    """Return the config in `path`, or the defaults if there is no file. The command line's options override both."""
     tables = {} if path is None else _read(path)
     if broker and listen:
         raise UserError("give --broker to use a broker, or --listen to embed one, but not both")
@@ -42,6 +44,7 @@ def load_config(
 
 
 def _read(path: Path) -> dict[str, Any]:
+    """Return the file's tables, with each path under `[models]` replaced by the model that it names."""
     try:
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (ValueError, RecursionError) as error:

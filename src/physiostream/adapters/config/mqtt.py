@@ -1,4 +1,4 @@
-"""The config's `[mqtt]` table."""
+"""This module declares the config's `[mqtt]` table."""
 
 import os
 import ssl
@@ -16,31 +16,34 @@ from physiostream.monitor.track import Options
 
 PORTS = {"mqtt": 1883, "mqtts": 8883}
 OFFLINE = b'{"state":"offline"}'
-"""What stands on the status topic while the engine is away."""
+"""The status topic retains this payload while the engine is not running."""
 
 File = Annotated[Path, AfterValidator(Path.expanduser)]
 
 
 class Account(Options):
-    """Someone who may connect to the embedded broker. Without a password, only by a client certificate."""
+    """An account may connect to the embedded broker. One without a password needs a client certificate."""
 
     password: SecretStr | None = Field(default=None, min_length=1)
     password_env: str | None = None
-    """The environment variable that holds the password."""
+    """This names the environment variable that holds the password."""
     role: Literal["device", "reader", "full"] = "device"
     subject: str | None = None
-    """A device's subject, where that is not the account's name."""
+    """A device sends for this subject. The default is the account's name."""
     topics: tuple[str, ...] = ()
-    """Further topic filters that it may write, for a device with topics of its own."""
+    """The account may also write to these topic filters, which suits a device with topics of its own."""
 
 
 class ListenTls(Options):
+    """These files let the embedded broker or the web server accept TLS connections."""
+
     cert_file: File
     key_file: File | None = None
     client_ca_file: File | None = None
     """A client certificate from this authority signs in as the account that its common name gives."""
 
     def context(self) -> ssl.SSLContext:
+        """Load the files into a server's TLS context."""
         context = _tls(ssl.Purpose.CLIENT_AUTH, self.client_ca_file, self.cert_file, self.key_file)
         context.verify_mode = ssl.CERT_OPTIONAL if self.client_ca_file else ssl.CERT_NONE
         return context
@@ -48,7 +51,7 @@ class ListenTls(Options):
 
 @dataclass(frozen=True)
 class Endpoint:
-    """Where a client connects, and as whom. It prints as a URL without credentials."""
+    """An endpoint says where a client connects, and as whom. It prints as a URL without credentials."""
 
     host: str
     port: int
@@ -62,15 +65,17 @@ class Endpoint:
 
 
 class MqttSettings(Options):
+    """These settings name an outside broker to connect to, or else set up the embedded one."""
+
     model_config = ConfigDict(hide_input_in_errors=True)
 
     prefix: str = "physio"
     broker: str | None = Field(default=None, repr=False)
-    """An mqtt:// or mqtts:// URL. It may hold a password, so print `endpoint()` and not this."""
+    """This is an mqtt:// or mqtts:// URL. It may hold a password, so print `endpoint()` instead."""
     username: str | None = None
     password: SecretStr | None = None
     ca_file: File | None = None
-    """The authority behind the broker's certificate, where the system does not know it."""
+    """This file holds the authority behind the broker's certificate, if the system does not know it."""
     cert_file: File | None = None
     key_file: File | None = None
 
@@ -96,10 +101,11 @@ class MqttSettings(Options):
 
     @property
     def topics(self) -> Topics:
-        """The topics under this prefix."""
+        """Return the topic scheme under this prefix."""
         return Topics(self.prefix)
 
     def listen_address(self) -> tuple[str, int]:
+        """Return the host and port on which the embedded broker listens."""
         advice = f"the address to listen on is HOST:PORT, such as 127.0.0.1:1883, not {self.listen!r}"
         url, host, port = _split(f"mqtt://{self.listen}", advice)
         if not url.port:
@@ -107,7 +113,10 @@ class MqttSettings(Options):
         return host, port
 
     def endpoint(self) -> Endpoint:
-        """The named broker, else the embedded one. Credentials come from the URL, the environment, then the config."""
+        """Return how to connect to the named broker, or else to the embedded one.
+
+        Credentials come from the URL first, then from the environment, and then from the config.
+        """
         if self.broker:
             url, host, port = _split(self.broker, "the broker is a URL such as mqtt://host:1883 or mqtts://host:8883")
             secure, username, password = url.scheme == "mqtts", unquote(url.username or ""), unquote(url.password or "")
@@ -129,6 +138,7 @@ class MqttSettings(Options):
 
 
 def _split(text: str, advice: str) -> tuple[SplitResult, str, int]:
+    """Return a broker's parsed URL, host and port. Raise `advice` as a `UserError` if the URL is not valid."""
     try:
         url = urlsplit(text)
         if url.scheme in PORTS and url.hostname and url.path in ("", "/") and not (url.query or url.fragment):

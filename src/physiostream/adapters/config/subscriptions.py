@@ -1,4 +1,4 @@
-"""The config's `[subscriptions.NAME]` and `[heartbeat]` tables."""
+"""This module declares the config's `[subscriptions.NAME]` and `[heartbeat]` tables."""
 
 import os
 import re
@@ -32,14 +32,15 @@ class _WithSecrets(Options):
 
     model_config = ConfigDict(hide_input_in_errors=True)
 
-    def gives(self, key: str) -> bool:
+    def is_set(self, key: str) -> bool:
+        """Return whether the table sets `key`, either directly or through the environment."""
         given = [name for name in (key, f"{key}_env") if getattr(self, name, None) is not None]
         if len(given) == 2:
             raise ValueError(f"has both {key} and {key}_env; keep one")
         return bool(given)
 
     def reveal(self, key: str) -> str:
-        """Only the commands that send need the environment, so it is read here and not on loading."""
+        """Return a secret. The environment is read now and not on loading, since only commands that send need it."""
         if (variable := getattr(self, f"{key}_env")) is None:
             return str(getattr(self, key).get_secret_value()).strip()
         if not (secret := os.environ.get(variable, "").strip()):
@@ -49,6 +50,8 @@ class _WithSecrets(Options):
 
 
 class Subscription(_WithSecrets):
+    """A subscription says which alerts to deliver, and whether to a webhook, to mail or chat, or to an MQTT topic."""
+
     webhook: SecretStr | None = None
     webhook_env: str | None = None
     secret: SecretStr | None = None
@@ -61,11 +64,11 @@ class Subscription(_WithSecrets):
     groups: tuple[str, ...] | None = Field(default=None, min_length=1)
     rules: tuple[Name, ...] | None = Field(default=None, min_length=1)
     severity: Severity = "warning"
-    """The least that it is told of."""
+    """The subscriber is notified only of alerts that are at least this severe."""
     quiet_hours: Annotated[tuple[time, time], BeforeValidator(_hours)] | None = None
     timezone: str | None = None
     values: bool | None = None
-    """Whether measured values go out. By default they do to programs, and not to mail and chat."""
+    """This says whether measured values are sent. By default they go to programs, but not to mail and chat."""
     timeout: Duration = Field(default=20 * SECOND, gt=0)
 
     @field_validator("timezone")
@@ -82,9 +85,9 @@ class Subscription(_WithSecrets):
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
-        if sum(map(self.gives, ("webhook", "apprise", "topic"))) != 1:
+        if sum(map(self.is_set, ("webhook", "apprise", "topic"))) != 1:
             raise ValueError("needs exactly one of webhook, apprise and topic")
-        if self.gives("webhook") != self.gives("secret"):
+        if self.is_set("webhook") != self.is_set("secret"):
             raise ValueError("a webhook goes with a secret; make one with `openssl rand -base64 32`")
         if self.quiet_hours and not self.timezone:
             raise ValueError('quiet_hours needs the subscriber\'s timezone, such as "Europe/Paris"')
@@ -92,9 +95,11 @@ class Subscription(_WithSecrets):
 
     @property
     def channel(self) -> str:
-        return next(filter(self.gives, ("webhook", "apprise", "topic")))
+        """Return the kind of destination: "webhook", "apprise" or "topic"."""
+        return next(filter(self.is_set, ("webhook", "apprise", "topic")))
 
     def wants(self, alert: Alert, group: str | None) -> bool:
+        """Return whether the alert passes this subscription's filters. `group` is its subject's roster group."""
         is_for_everybody = alert.subject == COHORT or not (self.subjects or self.groups)
         return (
             (is_for_everybody or alert.subject in (self.subjects or ()) or group in (self.groups or ()))
@@ -103,7 +108,7 @@ class Subscription(_WithSecrets):
         )
 
     def is_quiet(self, now: int) -> bool:
-        """By the clock on the subscriber's wall, so daylight saving needs no thought."""
+        """Return whether `now` is in the quiet hours. They are in local time, so they follow daylight saving."""
         if not (self.quiet_hours and self.timezone):
             return False
         (start, end), local = self.quiet_hours, to_datetime(now).astimezone(time_zone(self.timezone)).time()
@@ -111,17 +116,21 @@ class Subscription(_WithSecrets):
 
 
 class Heartbeat(_WithSecrets):
+    """These settings say which watchdog URL the engine requests while it is healthy, and how often."""
+
     url: SecretStr | None = None
     url_env: str | None = None
     every: Duration = Field(default=MINUTE, gt=0)
 
     @model_validator(mode="after")
     def _has_url(self) -> Self:
-        if not self.gives("url"):
+        if not self.is_set("url"):
             raise ValueError("needs url or url_env")
         return self
 
 
 class NotifySettings(Options):
+    """This part of the config holds the tables that the notifier uses."""
+
     subscriptions: dict[Name, Subscription] = Field(default_factory=dict)
     heartbeat: Heartbeat | None = None

@@ -1,1 +1,13 @@
-"""The live engine: commit, then acknowledge, then publish."""
+"""This package drives the engine from live input: it commits, then acknowledges, then publishes.
+
+A transport (`transport` has the interface; the `mqtt` and `cluster` packages implement it) collects messages in an
+`inbox`, and hands them to the `service` in batches. The service has the `processor` run the engine on a batch and
+commit the result in one transaction. Only then does it acknowledge the messages, and have the `publisher` send the
+events. `Service._commit_ack_publish` is where that happens, and it explains the order.
+
+Only the engine changes subjects' data, so commands and the dashboard ask it to. `requests` defines what they can ask,
+and `rpc` carries their requests to it.
+
+If the store fails, the service pauses its input and retries. If the engine's own code fails on a message,
+`dead_letters` keeps that message for the next start, and the other messages go on.
+"""

@@ -1,4 +1,4 @@
-"""The engine on its store: each piece of work is one transaction."""
+"""Run the engine against its store, with one transaction for each piece of work."""
 
 import secrets
 import time
@@ -19,25 +19,31 @@ from physiostream.monitor.ingest.intake import Intake
 from physiostream.monitor.outcome import Outcome
 
 Work = Callable[[int], Outcome]
-"""Takes the time now."""
+"""Such a function takes the wall time in milliseconds, and returns what the engine did."""
 
 
 class Processor:
+    """A processor pairs an engine with its store, and keeps the two consistent when work fails."""
+
     def __init__(self, config: Config, store: Store, wanted_clock: Clock | None = None) -> None:
-        """Without `wanted_clock`, it is the store's own."""
+        """Load the engine from the store. Without `wanted_clock`, it runs on the clock that the store already has."""
         self.config, self.store, self.outbox = config, store, Outbox(store.database)
         self.engine = Engine(config, store, claim_clock(store, wanted_clock))
         self.intake = Intake(self.engine, config.mqtt.prefix, config.devices)
         self.health = Health(clock.now())
         self.store_id = metadata(store.database, "id") or secrets.token_hex(5)
         self.routes: list[Callable[[Alert, int], None]] = [self._post_alert]
-        """Each is given every live alert and the time, inside the transaction, to put letters in the outbox."""
+        """Each is called inside the transaction with every live alert and the time, to put messages in the outbox."""
         self._is_stale = False
+        """This is true after a failed transaction, when the engine's memory may be ahead of the store."""
         set_metadata(store.database, "id", self.store_id)
         store.commit()
 
     def transact(self, work: Work) -> Outcome:
-        """Commit all of `work`, or else raise and keep none of it, in the store or in memory."""
+        """Commit all of `work`, or else raise and keep none of it, in the store or in memory.
+
+        Its alerts enter the outbox in the same transaction, so a crash cannot store an alert and lose its delivery.
+        """
         try:
             if self._is_stale:
                 self.store.rollback()
@@ -64,7 +70,7 @@ class Processor:
 
 
 def claim_clock(store: Store, wanted: Clock | None) -> Clock:
-    """A store keeps the clock on which it got its first sample, so simulated and real data cannot mix."""
+    """Record and return the store's clock. The first sample fixes it, so that simulated and real data cannot mix."""
     own: Clock = "samples" if metadata(store.database, "clock") == "samples" else "wall"
     if wanted not in (None, own) and store.subject_count():
         raise UserError(f"this store runs on the {own} clock; use --clock {own}, or another --data folder")

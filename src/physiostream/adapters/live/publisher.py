@@ -18,32 +18,36 @@ from physiostream.monitor.times import END
 
 RECENT_ALERTS = 50
 REJECTS_A_SUBJECT = 100
-"""For each commit. One more reject then counts the rest."""
+"""Each commit publishes at most this many rejects for a subject. One more reject then counts the rest."""
 NO_SUBJECT = "_unknown"
 _MESSAGES_AT_ONCE, _READINGS_AT_ONCE, _REFRESHED_AT_ONCE = 200, 1000, 50
 _encode = msgspec.json.Encoder().encode
 
 
 class Publisher:
+    """A publisher sends committed events to the broker, and keeps the retained topics up to date."""
+
     def __init__(self, processor: Processor, transport: Transport) -> None:
         self._processor, self._transport, self._topics = processor, transport, processor.config.mqtt.topics
         self._readings: dict[tuple[str, str], Readings | None] = {}
-        """Retained topics that are behind, by subject and name. None means "as the store has it"."""
+        """These retained topics are out of date, by subject and name. None means that the store has the reading."""
         self._recent: set[str] = set()
         self._unrefreshed: Iterator[str] = iter(())
         self._last_message, self._has_messages = 0, True
         self.delivered: list[int] = []
-        """Letters that the broker has confirmed, and that the outbox can lose at the next commit."""
+        """The broker has confirmed the outbox messages with these numbers, so the next commit can delete them."""
 
     def on_connect(self) -> None:
-        """The broker may have lost anything, so send the outbox again, and bit by bit every retained topic."""
+        """Start sending the outbox and every retained topic again, since the broker may have lost anything."""
         self._last_message, self._has_messages = 0, True
         self._unrefreshed = iter([*self._processor.store.subjects(), *self._processor.engine.alerts.open])
 
     def status(self, state: str, **more: str) -> None:
+        """Publish the engine's state on the retained status topic."""
         self._transport.publish(self._topics.status, _encode({"state": state, **more}), retain=True)
 
     def announce(self, outcome: Outcome) -> None:
+        """Publish a committed outcome. Its alerts are sent from the outbox, and only its newest readings are sent."""
         rejects: Counter[str | None] = Counter()
         for event in outcome.events:
             if isinstance(event, Alert):
@@ -64,13 +68,14 @@ class Publisher:
         self.flush()
 
     def touch(self, subject: str) -> None:
-        """A request may have changed this subject's alerts, or erased it."""
+        """Mark a subject's topics as out of date, after a request that may have changed their alerts or erased them."""
         self._has_messages = True
         self._recent.add(subject)
         if not self._processor.store.newest(subject):
             self._readings = {key: readings for key, readings in self._readings.items() if key[0] != subject}
 
     def refresh(self) -> None:
+        """Look at the outbox again at the next flush, and queue a few more retained topics after a reconnection."""
         store, self._has_messages = self._processor.store, True  # quiet hours may have ended
         if self._transport.can_publish:
             for subject in islice(self._unrefreshed, _REFRESHED_AT_ONCE):
@@ -79,7 +84,7 @@ class Publisher:
                     self._readings.setdefault((subject, name), None)
 
     def flush(self) -> None:
-        """Alerts go first."""
+        """Publish what is waiting for as long as the transport has room. Alerts go first."""
         transport = self._transport
         while self._has_messages and transport.can_publish:
             messages = self._processor.outbox.due(MQTT, END, _MESSAGES_AT_ONCE, self._last_message)
@@ -100,7 +105,7 @@ class Publisher:
         )
 
     def _publish_readings(self, keys: list[tuple[str, str]]) -> None:
-        """A kind at a time, since one event alone costs several times as much to make."""
+        """Publish retained readings one kind at a time, since making each event alone costs several times as much."""
         payloads, kinds = dict.fromkeys(keys, b""), defaultdict(list)
         for key in keys:
             if newest := self._readings[key] or self._processor.store.latest(*key):
@@ -113,7 +118,7 @@ class Publisher:
             del self._readings[subject, name]
 
     def _publish_recent(self, subject: str) -> None:
-        """What a subscriber that was away needs: what is firing now, and the last changes."""
+        """Publish what a subscriber that was away needs: the alerts that are firing now, and the last changes."""
         if changes := self._processor.store.recent_alerts(subject, RECENT_ALERTS):
             firing = [
                 msgspec.to_builtins(found.alert) | {"phase": found.phase}

@@ -1,4 +1,7 @@
-"""What other processes ask of the engine. `ask` leaves a row in the store, whose answer commits with its effects."""
+"""This module defines the requests that other processes can make of the engine, and carries them out.
+
+Requests are stored with their class names as tags, so those names and their fields must not change.
+"""
 
 from collections.abc import Callable
 from typing import ClassVar, Literal
@@ -23,8 +26,10 @@ from physiostream.monitor.topics import RELATIVE
 
 
 class Answer(Struct, omit_defaults=True):
+    """An answer says what a request did, or why it failed."""
+
     count: int = 0
-    """How many samples, alerts or subjects it changed."""
+    """The request changed this many samples, readings, alerts or subjects."""
     duplicates: int = 0
     skipped: int = 0
     rejects: list[Reject] = []
@@ -32,38 +37,42 @@ class Answer(Struct, omit_defaults=True):
 
     @classmethod
     def of(cls, outcome: Outcome) -> "Answer":
+        """Return the answer that summarises what happened to some samples."""
         rejects = [event for event in outcome.events if isinstance(event, Reject)]
         return cls(len(outcome.stored), outcome.duplicates, outcome.skipped, rejects)
 
     def checked(self) -> "Answer":
+        """Return this answer, or raise its error as a `UserError`."""
         if self.error:
             raise UserError(self.error)
         return self
 
 
 class Request(Struct, tag=True):
-    """Each is about one subject, so that it can go to the engine that has that subject."""
+    """A request concerns one subject, so that it can be routed to the engine that owns that subject."""
 
     subject: str
     changes_alerts: ClassVar[bool] = False
 
     def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
+        """Carry out the request inside the open transaction. Return what to publish, and the caller's answer."""
         raise NotImplementedError
 
 
 class Post(Request):
-    """A message that came by another way than the broker. `standard` is "senml", "fhir", "omh" or none."""
+    """Submit a message that did not come through the broker. `standard` is "senml", "fhir", "omh" or empty."""
 
     payload: bytes
     standard: str = ""
 
     def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
+        """Take in the payload as if it had arrived on the subject's input topic."""
         topic = processor.config.mqtt.topics.samples(self.subject, self.standard)
         return _answered(processor.intake.take([Incoming(topic, self.payload)], now))
 
 
 class Respond(Request):
-    """Acknowledge a subject's open alerts, or snooze them. `rule` or `episode` narrows it."""
+    """Acknowledge a subject's open alerts, or snooze them. Setting `rule` or `episode` selects only some of them."""
 
     rule: str | None = None
     episode: str | None = None
@@ -71,6 +80,7 @@ class Respond(Request):
     changes_alerts: ClassVar[bool] = True
 
     def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
+        """Respond to each selected alert that is still breaching, and count them."""
         alerts = processor.engine.alerts
         trigger: Literal[Trigger.ACKNOWLEDGE, Trigger.SNOOZE] = (
             Trigger.SNOOZE if self.snooze_ms else Trigger.ACKNOWLEDGE
@@ -88,17 +98,23 @@ class Respond(Request):
 
 
 class Enrol(Request):
+    """Add a subject to the roster, or update their entry."""
+
     enrolment: Enrolment
 
     def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
+        """Pass the enrolment to the engine."""
         processor.engine.enrol(self.enrolment, now)
         return Outcome(), Answer(1)
 
 
 class Erase(Request):
+    """Delete all of a subject's data, and refuse their samples until they are enrolled again."""
+
     changes_alerts: ClassVar[bool] = True
 
     def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
+        """Erase the subject if the store knows them, and queue empty messages to clear their retained topics."""
         store, dead_letters = processor.store, DeadLetters(processor)
         names = {*store.series(self.subject, "readings"), *processor.engine.reading_names()}
         was_known = bool(store.newest(self.subject)) or self.subject in processor.engine.roster
@@ -114,7 +130,10 @@ class Erase(Request):
 
 
 class Recompute(Request):
+    """Compute a subject's readings again from their samples, with the current settings."""
+
     def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
+        """Rebuild the subject's tracks, and count the readings."""
         outcome = processor.engine.recompute(self.subject, now)
         return outcome, Answer(sum(len(readings.rows) for readings in outcome.readings))
 
@@ -123,16 +142,18 @@ class Settle(Request):
     """Do the subject's waiting rebuilds now."""
 
     def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
+        """Run the rebuilds without waiting for late samples to pause."""
         return processor.engine.settle(now, self.subject), Answer()
 
 
 class Import(Request):
-    """Samples from a file, packed by signal. Those that are new are noted under `name`, for `UndoImport`."""
+    """Add samples from a file, packed by signal. The new ones are recorded under `name`, for `UndoImport`."""
 
     name: str
     samples: dict[str, bytes]
 
     def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
+        """Feed the samples to the engine without notifying anybody, and keep a copy of the new ones."""
         samples = [one for signal, data in self.samples.items() for one in unpack_samples(data, self.subject, signal)]
         outcome = processor.engine.feed(samples, now, notify=False)
         for signal in self.samples:
@@ -143,10 +164,13 @@ class Import(Request):
 
 
 class UndoImport(Request):
+    """Remove one part of the import `name`. `key` identifies the part."""
+
     name: str
     key: str
 
     def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
+        """Delete the part's copy, and remove the samples that it lists."""
         samples = take_copy(processor.store, self.name, self.subject, self.key)
         return Outcome(), Answer(processor.engine.remove(samples, now))
 
@@ -157,10 +181,12 @@ def _answered(outcome: Outcome) -> tuple[Outcome, Answer]:
 
 AnyRequest = Post | Respond | Enrol | Erase | Recompute | Settle | Import | UndoImport
 Ask = Callable[[list[AnyRequest]], list[Answer]]
+"""Such a function has an engine carry out requests, and returns an answer for each."""
 decode_request = msgspec.msgpack.Decoder(AnyRequest).decode
 
 
 def carry_out(processor: Processor, requests: list[AnyRequest], now: int) -> tuple[Outcome, list[Answer]]:
+    """Apply requests in order inside the open transaction. Return their combined outcome and their answers."""
     together, answers = Outcome(), []
     for request in requests:
         outcome, answer = request.apply(processor, now)

@@ -1,4 +1,9 @@
-"""Requests from the engine's own web server, over a socket pair. They take one commit, and no polling."""
+"""Carry requests from other processes to the engine, and bring back its answers.
+
+There are two routes. Any process can `ask`: it leaves rows in the store's request table and polls for the answers,
+which the engine commits together with their effects. The engine's own web server uses `RpcClient` over a socket pair
+instead, which takes one commit and no polling.
+"""
 
 import asyncio
 import socket
@@ -23,7 +28,10 @@ _decode_answers = msgspec.msgpack.Decoder(list[Answer]).decode
 
 
 def ask(database: Database, requests: list[AnyRequest], timeout_s: float = ANSWER_TIMEOUT_S) -> list[Answer]:
-    """Have the running engine carry out `requests`, in order. Those that it has not reached in time are withdrawn."""
+    """Have the running engine carry out `requests`, in order. Those that it has not reached in time are withdrawn.
+
+    A request that went to every partition of a cluster gets one answer, which sums their counts.
+    """
     rows = [request_table.add(database, request.subject, msgspec.msgpack.encode(request)) for request in requests]
     database.commit()
     try:
@@ -44,17 +52,18 @@ def _wait_for_answer(database: Database, number: int, timeout_s: float) -> Answe
 
 
 def unanswered(timeout_s: float) -> UserError:
+    """Return the error to raise when the engine has not answered in time."""
     return UserError(f"the engine did not answer within {timeout_s:.0f} s; see its log")
 
 
-def how_many(bodies: Iterable[bytes]) -> int:
-    """Of these requests, for one commit that does not hold up the engine for long."""
+def batch_length(bodies: Iterable[bytes]) -> int:
+    """Return how many of these requests fit in one commit that does not hold up the engine for long."""
     sizes = [0, *accumulate(map(len, islice(bodies, REQUESTS_AT_ONCE)))]
     return sum(before < _BYTES_AT_ONCE for before in sizes[:-1])
 
 
 async def answer_calls(sock: socket.socket, answer: Callable[[list[bytes]], list[Answer]]) -> None:
-    """The engine's end, until it is cancelled."""
+    """Serve the engine's end of the socket pair until the task is cancelled."""
     reader, writer = await asyncio.open_connection(sock=sock)
     with closing(writer):
         while True:
@@ -62,19 +71,19 @@ async def answer_calls(sock: socket.socket, answer: Callable[[list[bytes]], list
 
 
 class RpcClient:
-    """The server's end. What is asked while one call is out goes in the next, and so shares a commit."""
+    """This is the web server's end of the socket pair. Requests made during one call share the next call's commit."""
 
     def __init__(self, sock: socket.socket) -> None:
-        self._line, self._has_news = sock, asyncio.Event()
+        self._sock, self._has_requests = sock, asyncio.Event()
         self._waiting: deque[tuple[bytes, asyncio.Future[Answer]]] = deque()
         self._calling: asyncio.Task[None] | None = None
 
     async def ask(self, request: AnyRequest, timeout_s: float) -> Answer:
-        """One that has not left in time is withdrawn."""
+        """Return the engine's answer to one request. A request that has not been sent in time is withdrawn."""
         self._calling = self._calling or asyncio.create_task(self._call_forever())
         answer: asyncio.Future[Answer] = asyncio.Future()
         self._waiting.append(entry := (msgspec.msgpack.encode(request), answer))
-        self._has_news.set()
+        self._has_requests.set()
         try:
             async with asyncio.timeout(timeout_s):
                 return (await asyncio.shield(answer)).checked()
@@ -84,12 +93,12 @@ class RpcClient:
             raise unanswered(timeout_s) from None
 
     async def _call_forever(self) -> None:
-        reader, writer = await asyncio.open_connection(sock=self._line)
+        reader, writer = await asyncio.open_connection(sock=self._sock)
         while True:
             while not self._waiting:
-                self._has_news.clear()
-                await self._has_news.wait()
-            call = [self._waiting.popleft() for _ in range(how_many(body for body, _ in self._waiting))]
+                self._has_requests.clear()
+                await self._has_requests.wait()
+            call = [self._waiting.popleft() for _ in range(batch_length(body for body, _ in self._waiting))]
             _send(writer, [body for body, _ in call])
             for (_, future), answer in zip(call, _decode_answers(await _receive(reader)), strict=True):
                 future.set_result(answer)

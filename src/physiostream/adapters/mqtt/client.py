@@ -1,4 +1,4 @@
-"""The client that feeds and watchers use."""
+"""Make ordinary MQTT clients, which publish samples or subscribe to events."""
 
 import socket
 from collections.abc import AsyncIterator
@@ -11,12 +11,12 @@ from physiostream.adapters.config.mqtt import MqttSettings
 from physiostream.adapters.errors import UserError
 
 IN_FLIGHT = 1000
-"""Unacknowledged messages. The engine commits these together; paho's 20 would cost a commit for every 20."""
+"""This many messages may be unacknowledged. The engine commits them together; paho's 20 would cost a commit per 20."""
 _TIMEOUT_S = 300  # a first sample can wait for its kernels to compile
 
 
 def connect(settings: MqttSettings, identifier: str | None = None, **options: Any) -> aiomqtt.Client:
-    """A client of the named broker, else of the embedded one, for `async with`. `options` go to `aiomqtt.Client`."""
+    """Return a client of the named or embedded broker, for `async with`. `options` go to `aiomqtt.Client`."""
     endpoint = settings.endpoint()
     tuned: dict[str, Any] = {
         "max_inflight_messages": IN_FLIGHT,
@@ -37,6 +37,7 @@ def connect(settings: MqttSettings, identifier: str | None = None, **options: An
 
 @asynccontextmanager
 async def connected(settings: MqttSettings) -> AsyncIterator[aiomqtt.Client]:
+    """Yield a connected client for a command, and turn any MQTT failure into a `UserError`."""
     try:
         async with connect(settings, timeout=_TIMEOUT_S) as client:
             yield client

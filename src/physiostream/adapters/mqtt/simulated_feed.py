@@ -12,7 +12,7 @@ from physiostream.simulators.cohort import Sent
 
 
 async def publish_feed(client: aiomqtt.Client, topics: Topics, feed: Iterable[Sent], speed: float) -> int:
-    """Give how many messages the broker acknowledged. At an infinite `speed`, only the broker sets the pace."""
+    """Publish the feed, and return how many messages the broker acknowledged. An infinite `speed` never pauses."""
     loop, feed, count = asyncio.get_running_loop(), iter(feed), 0
     origin: tuple[float, int] | None = None
     while window := list(islice(feed, IN_FLIGHT)):

@@ -14,7 +14,7 @@ _TYPES = ("reading", "alert", "reject", "revised", "notice")
 async def subscribe(
     client: aiomqtt.Client, topics: Topics, types: Sequence[str] = (), subjects: Sequence[str] = ()
 ) -> AsyncIterator[Record]:
-    """Once this returns, nothing is missed. No `types` or `subjects` means all of them."""
+    """Subscribe, and return an iterator of every event from now on. Empty `types` or `subjects` means all of them."""
     filters = [topics.event(kind, subject, "#") for kind in types or _TYPES for subject in subjects or ["+"]]
     await client.subscribe([(topic, 1) for topic in filters])
     return _events(client)

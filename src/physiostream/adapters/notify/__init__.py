@@ -1,4 +1,12 @@
-"""Deliver alerts to subscribers."""
+"""This package delivers alerts to the config's subscriptions, at least once each.
+
+The `notifier` sees each live alert inside the engine's transaction, and puts it in the outbox of every subscription
+that wants it. A `delivery` task for each subscription then empties that outbox, respecting quiet hours and retrying
+after failures. It sends through one of the `senders` (`webhooks`, or `apprise_sender` for mail and chat), or through
+the engine's own broker. `status` records how each subscription is doing.
+
+`heartbeat` lets an outside watchdog notice that the engine has stopped. `delivery_check` sends a test alert.
+"""
 
 from physiostream.adapters.notify.notifier import Notifier
 

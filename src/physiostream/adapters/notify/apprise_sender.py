@@ -1,4 +1,4 @@
-"""Mail and chat, through Apprise."""
+"""Send alerts by mail and chat, through Apprise."""
 
 import asyncio
 import logging
@@ -28,6 +28,8 @@ _STATUS = re.compile(r"(?:error=|\()([45]\d\d)\b")  # of HTTP and of SMTP, as Ap
 
 
 class AppriseSender:
+    """This sender delivers alerts to one Apprise URL, one at a time."""
+
     at_once = 1
 
     def __init__(self, subscription: Subscription) -> None:
@@ -38,9 +40,11 @@ class AppriseSender:
         self._thread = ThreadPoolExecutor(1, "apprise")
 
     async def send(self, alert: Alert) -> None:
+        """Send one alert from the sender's own thread, or raise a `DeliveryError`."""
         await asyncio.wrap_future(self._thread.submit(self._send, alert))
 
     async def close(self) -> None:
+        """Release the thread, without waiting for a send that has stalled."""
         self._thread.shutdown(wait=False, cancel_futures=True)
 
     def _send(self, alert: Alert) -> None:
@@ -53,7 +57,7 @@ class AppriseSender:
 
 
 def format_message(alert: Alert, zone: tzinfo) -> tuple[str, str]:
-    """The title and the body. The body gives the times, since it may be read hours later."""
+    """Return an alert's title and body. The body states the times, since it may be read hours later."""
     who = "Many subjects" if alert.subject == COHORT else alert.subject
     time, since = (f"{moment.astimezone(zone):%Y-%m-%d %H:%M %Z}" for moment in (alert.time, alert.since))
     lines = [

@@ -22,11 +22,13 @@ from physiostream.monitor.events import Alert, Record
 from physiostream.monitor.times import END, SECOND, to_datetime
 
 TEST = "_test"
-"""The test alert's subject. No person can have this id."""
+"""This is the test alert's subject. No person can have this id."""
 _ENGINE_TIMEOUT_S = 5
 
 
 async def try_all(config: Config, names: list[str], location: StoreLocation) -> list[Record]:
+    """Send a test alert to each named subscription, and return a record of how each attempt went."""
+
     async def result(name: str) -> Record:
         error = await _try(config, name, location)
         channel = config.subscriptions[name].channel
@@ -36,6 +38,7 @@ async def try_all(config: Config, names: list[str], location: StoreLocation) -> 
 
 
 async def _try(config: Config, name: str, location: StoreLocation) -> str | None:
+    """Send one test alert, and return what went wrong, or None."""
     subscription, now = config.subscriptions[name], to_datetime(clock.now())
     text, number = f"This is a test of the subscription {name}", secrets.token_hex(8)
     alert = Alert(number, number, TEST, "test", "firing", "info", now, text, text, now, "test")
@@ -53,7 +56,7 @@ async def _try(config: Config, name: str, location: StoreLocation) -> str | None
 
 
 def _publish(subscription: Subscription, alert: Alert, location: StoreLocation) -> str | None:
-    """Only the engine may write to its topics, so this goes through its outbox."""
+    """Publish through the engine's outbox, since only the engine may write to its topics. Return any error."""
     with closing(open_shared(location)) as database:
         outbox, topic, body = Outbox(database), str(subscription.topic), msgspec.json.encode(alert)
         outbox.add(MQTT, TEST, topic, body)

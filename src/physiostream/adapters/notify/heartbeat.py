@@ -1,4 +1,4 @@
-"""Tell a watchdog that the engine is at work. No engine can report its own death, so silence is the alarm."""
+"""Ping a watchdog while the engine is healthy. No engine can report its own death, so silence is the alarm."""
 
 import asyncio
 from contextlib import suppress
@@ -21,6 +21,8 @@ TIMEOUT_MS = RETRY_MS = 10 * SECOND
 
 
 class HeartbeatSender:
+    """This sender requests the watchdog's URL at intervals, for as long as the engine commits and is connected."""
+
     def __init__(self, processor: Processor, settings: Heartbeat) -> None:
         self._processor, self._every_ms = processor, settings.every
         try:
@@ -29,9 +31,10 @@ class HeartbeatSender:
             raise SettingsError(f"heartbeat.{error}") from None
 
     async def run(self) -> None:
+        """Send heartbeats, and record how each went, until the task is cancelled."""
         try:
             while True:
-                while not self._is_at_work():
+                while not self._is_healthy():
                     await asyncio.sleep(delivery.POLL_S)
                 error = await failure_of(self._watchdog.request("GET"), TIMEOUT_MS)
                 await delivery.commit(self._processor, partial(delivery.record, self._processor, HEARTBEAT, error))
@@ -39,8 +42,8 @@ class HeartbeatSender:
         finally:
             await self._watchdog.close()
 
-    def _is_at_work(self) -> bool:
-        """The proof is the service's own note in the store: a commit that writes nothing works on a full disk."""
+    def _is_healthy(self) -> bool:
+        """Return whether the service has lately stored its health note. An empty commit would work on a full disk."""
         with suppress(StoreError):
             engines = engine_health(self._processor.store).values()  # in a cluster, every partition's
             return any(one.started == self._processor.health.started for one in engines) and all(

@@ -1,4 +1,4 @@
-"""Route each live alert to the subscriptions that want it, and run their couriers."""
+"""Route each live alert to the subscriptions that want it, and run their deliveries."""
 
 import asyncio
 import logging
@@ -28,8 +28,10 @@ ORPHANED = "the config has no such subscription"
 
 
 class Notifier:
+    """The notifier attaches the config's subscriptions and heartbeat to a processor."""
+
     def __init__(self, processor: "Processor") -> None:
-        """A subscription that could never deliver stops the start."""
+        """Check each subscription. One that could never deliver raises `SettingsError`, which stops the start."""
         config, self._processor = processor.config, processor
         self._deliveries = [self._delivery(name, subscription) for name, subscription in config.subscriptions.items()]
         self._jobs = [delivery.run for delivery in self._deliveries]
@@ -41,7 +43,7 @@ class Notifier:
             processor.routes.append(partial(_route, processor, self._deliveries))
 
     async def run(self) -> None:
-        """Until it is cancelled, if there is anything to do."""
+        """Run the deliveries and the heartbeat until cancelled. If the config has none, return after tidying up."""
         await commit(self._processor, self._tidy)
         async with asyncio.TaskGroup() as group:
             for job in self._jobs:
@@ -57,7 +59,10 @@ class Notifier:
         return EndpointDelivery(self._processor, name, subscription, sender_for(name, subscription))
 
     def _tidy(self, now: int) -> None:
-        """A missing subscription's letters are kept for a while: the engine may just have been given no config."""
+        """Drop a removed subscription's alerts after a week.
+
+        They are kept until then because the engine may just have been started without its config.
+        """
         config, store, outbox = self._processor.config, self._processor.store, self._processor.outbox
         known, depths = statuses(store), outbox.depths()
         for name in {*known, *depths} - {MQTT}:
@@ -76,7 +81,10 @@ class Notifier:
 
 
 def queue_for_subscriptions(processor: "Processor") -> None:
-    """For a command that stands in for a stopped engine. The next start delivers, so this needs no secret."""
+    """Queue alerts without sending them, for a command that stands in for a stopped engine.
+
+    The next start delivers them, so the command needs no secret.
+    """
     deliveries = [Delivery(processor, *named) for named in processor.config.subscriptions.items()]
     processor.routes.append(partial(_route, processor, deliveries))
 
@@ -89,7 +97,7 @@ def _route(processor: "Processor", deliveries: Sequence[Delivery], alert: Alert,
 
 
 def check(config: "Config", name: str) -> None:
-    """What only the whole config can tell of a subscription."""
+    """Check a subscription's rules and topic against the whole config, and raise `SettingsError` if they clash."""
     subscription, topics = config.subscriptions[name], config.mqtt.topics
     rules = {*SILENCE_RULES, *config.rules, *(rule for plugin in plugins().values() for rule in plugin.RULES)}
     for rule in set(subscription.rules or ()) - rules:

@@ -1,4 +1,4 @@
-"""The ways out of the engine. Each library is imported only by a config that uses it."""
+"""Choose a subscription's sender, and make attempts with it. A library is imported only if the config uses it."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -14,19 +14,24 @@ NO_DATA = "(no recent data)"
 
 
 class DeliveryError(Exception):
-    """Its message is logged and stored, so it quotes neither the URL nor the endpoint's answer."""
+    """A delivery failed. The message is logged and stored, so it quotes neither the URL nor the endpoint's answer."""
 
 
 class Sender(Protocol):
+    """A sender carries alerts to one outside endpoint."""
+
     at_once: int
-    """How many alerts may be on their way together."""
+    """This many alerts may be on their way together."""
 
-    async def send(self, alert: Alert) -> None: ...
+    async def send(self, alert: Alert) -> None:
+        """Return once the endpoint has accepted the alert, or raise a `DeliveryError`."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Release the sender's connections or threads."""
 
 
 def sender_for(name: str, subscription: Subscription) -> Sender:
+    """Return the sender for a webhook or Apprise subscription."""
     try:
         if subscription.channel == "webhook":
             from physiostream.adapters.notify.webhooks import WebhookSender
@@ -40,11 +45,12 @@ def sender_for(name: str, subscription: Subscription) -> Sender:
 
 
 async def attempt(sender: Sender, subscription: Subscription, alert: Alert) -> str | None:
+    """Try once to send an alert, and return what went wrong, or None if it was delivered."""
     return await failure_of(sender.send(redacted(subscription, alert)), subscription.timeout)
 
 
 async def failure_of(sending: Awaitable[None], timeout_ms: int) -> str | None:
-    """What went wrong, if anything did."""
+    """Await `sending` for at most `timeout_ms`, and return what went wrong, or None."""
     try:
         async with asyncio.timeout(timeout_ms / 1000):
             await sending
@@ -58,6 +64,7 @@ async def failure_of(sending: Awaitable[None], timeout_ms: int) -> str | None:
 
 
 def redacted(subscription: Subscription, alert: Alert) -> Alert:
+    """Return the alert as this subscription may see it, which may be without its measured value."""
     shows_values = subscription.channel != "apprise" if subscription.values is None else subscription.values
     if shows_values or alert.message.endswith(NO_DATA):
         return alert

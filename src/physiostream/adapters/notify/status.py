@@ -1,4 +1,4 @@
-"""How each subscription is doing. It is kept in the store, where any process can read it."""
+"""Record how each subscription's deliveries are going. That is kept in the store, where any process can read it."""
 
 from collections.abc import Iterator
 
@@ -17,12 +17,15 @@ HEARTBEAT, BROKER = "_heartbeat", "_broker"
 
 
 class Status(Struct, frozen=True):
+    """A status says when a subscription last delivered, whether it is failing, and how many alerts it has dropped."""
+
     delivered_at: int | None = None
     failing_since: int | None = None
     error: str | None = None
     dropped: int = 0
 
     def after(self, error: str | None, now: int) -> "Status":
+        """Return the status after one more attempt, which succeeded if `error` is None."""
         if error is None:
             return Status(now, dropped=self.dropped)
         return Status(self.delivered_at, self.failing_since or now, error, self.dropped)
@@ -32,7 +35,10 @@ STATUSES = NoteKind("delivery", Status)
 
 
 def statuses(reader: Reader) -> dict[str, Status]:
-    """A cluster's partitions each have their own, as NAME#PARTITION. The one that is doing worst speaks for them."""
+    """Return each subscription's status, by name.
+
+    Each partition of a cluster has its own, as NAME#PARTITION. A failing one is preferred, and the drops are summed.
+    """
     found = [(key.partition("#")[0], status) for _, key, status in STATUSES.all(reader)]
     merged: dict[str, Status] = {}
     for name, status in sorted(found, key=lambda pair: (pair[1].error is not None, pair[1].delivered_at or 0)):
@@ -41,14 +47,17 @@ def statuses(reader: Reader) -> dict[str, Status]:
 
 
 def status_of(reader: Reader, name: str) -> Status:
+    """Return one subscription's status, which is blank before its first attempt."""
     return STATUSES.get(reader, "", name) or Status()
 
 
 def save(store: Store, name: str, status: Status | None) -> None:
+    """Store a subscription's status, or delete it if `status` is None."""
     STATUSES.put(store, "", name, status)
 
 
 def deliveries(reader: Reader) -> Iterator[Record]:
+    """Yield a record of the backlog and status of each subscription, the heartbeat and the broker."""
     outbox = Outbox(reader.database)
     known, depths = statuses(reader), outbox.depths()
     for name in sorted({*known, *depths}):

@@ -1,4 +1,4 @@
-"""Standard Webhooks, and the plain requests of the heartbeat."""
+"""Send signed Standard Webhooks, and the plain HTTP requests of the heartbeat."""
 
 import base64
 import logging
@@ -21,12 +21,14 @@ SECRET_BYTES = 24  # the least that the standard allows
 
 
 class Endpoint:
+    """An endpoint makes HTTP requests to one secret URL, and keeps that URL out of its errors."""
+
     def __init__(self, settings: Subscription | Heartbeat, key: str) -> None:
         self._url = _checked_url(settings.reveal(key), key)
         self._client = httpx.AsyncClient(timeout=None, headers={"user-agent": "physiostream"})
 
     async def request(self, method: str, **options: Any) -> None:
-        """The caller limits the time. A redirect is a failure, and the answer's body is never read."""
+        """Make one request, which the caller must time out. A redirect is a failure, and the body is never read."""
         try:
             async with self._client.stream(method, self._url, **options) as response:
                 if not response.is_success:
@@ -38,10 +40,13 @@ class Endpoint:
             raise DeliveryError(f"the connection failed ({type(error).__name__})") from None
 
     async def close(self) -> None:
+        """Close the HTTP connections."""
         await self._client.aclose()
 
 
 class WebhookSender(Endpoint):
+    """This sender posts alerts as JSON, signed as the Standard Webhooks specification describes."""
+
     at_once = 8
 
     def __init__(self, subscription: Subscription) -> None:
@@ -49,7 +54,7 @@ class WebhookSender(Endpoint):
         super().__init__(subscription, "webhook")
 
     async def send(self, alert: Alert) -> None:
-        """Each attempt is signed afresh, and keeps the alert's id."""
+        """Post one alert. Each attempt is signed afresh, and keeps the alert's id."""
         body, now = msgspec.json.encode(alert), datetime.now(UTC)
         headers = {
             "content-type": "application/json",

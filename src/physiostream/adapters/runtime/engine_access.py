@@ -1,4 +1,4 @@
-"""Lets a command change a store, through the running engine or else in its place."""
+"""Let a command change a store, whether or not the store's engine is running."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -18,7 +18,11 @@ from physiostream.monitor.outcome import Outcome
 
 @contextmanager
 def engine_at(location: StoreLocation, config_file: Path | None, *, create: bool = False) -> Iterator[Ask]:
-    """Reach the store's engine if it is running, and else be its engine for the while."""
+    """Yield a function that carries out requests on the store at `location`.
+
+    If an engine is running, the requests go to it. Otherwise this process locks the store and runs an engine until the
+    block ends. A cluster's store always needs a running worker.
+    """
 
     with ExitStack() as stack:
         if isinstance(location, ClusterUrl):

@@ -27,25 +27,29 @@ log = logging.getLogger(__name__)
 async def live_engine(
     config: Config, folder: Path, clock: Clock | None, *, warm: bool = True
 ) -> AsyncIterator[Service]:
-    """The engine runs in the background, and its failure ends the block."""
+    """Run an engine on the store in `folder` for the length of the block. If the engine fails, the block ends.
+
+    With `warm`, the kernels are compiled before any input is accepted.
+    """
     with open_exclusive(folder) as database:
         log.info("data: %s", folder.resolve())
         processor = Processor(config, Store(database), clock)
         service, notifier = Service(processor, _transport(processor)), Notifier(processor)
-        near, far = socket.socketpair()
-        with near, far, serving(config, folder, far):
+        engine_end, web_end = socket.socketpair()
+        with engine_end, web_end, serving(config, folder, web_end):
             if warm:
                 processor.engine.warm_up()
                 processor.store.warm_up()
             freeze_gc()
             async with in_background(service.run(), notifier.run()):
                 await service.started.wait()
-                async with in_background(answer_calls(near, service.answer)):
+                async with in_background(answer_calls(engine_end, service.answer)):
                     yield service
 
 
 @asynccontextmanager
 async def in_background(*jobs: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Run `jobs` for the length of the block, and then cancel them. The first failure ends the block and is raised."""
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(job) for job in jobs]
@@ -57,7 +61,7 @@ async def in_background(*jobs: Coroutine[Any, Any, None]) -> AsyncIterator[None]
 
 
 def freeze_gc() -> None:
-    """Keep the collector from walking the loaded libraries."""
+    """Keep the garbage collector from walking the libraries that are already loaded."""
     gc.freeze()
 
 

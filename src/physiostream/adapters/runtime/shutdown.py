@@ -8,7 +8,7 @@ from typing import Any
 
 
 def run_until_stopped(job: Coroutine[Any, Any, None]) -> None:
-    """Ctrl-C and SIGTERM both cancel `job`, so that it ends in good order."""
+    """Run `job` to its end. Ctrl-C and SIGTERM both cancel it, so that it can clean up."""
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for what it runs in the background
     with suppress(KeyboardInterrupt):

@@ -28,7 +28,7 @@ _GROW_TAIL = (
 )
 
 Key = tuple[str, Kind, str]
-"""A series: its subject, kind and name."""
+"""A subject, a kind and a name identify a series."""
 
 
 @dataclass(slots=True)
@@ -36,13 +36,15 @@ class _Series:
     id: int
     last: int = BEGINNING
     serial: int = 0
-    """Of its last chunk. Serials order the chunks that end at one time."""
+    """This is the serial of the last chunk. Serials order the chunks that end at the same time."""
     tail_schema_id: int = 0
     tail_rows: int = 0
-    """After a restart it counts blocks, which only lets that one tail grow longer."""
+    """After a restart this counts blocks and not rows, which only lets that one tail grow longer."""
 
 
 class Appender:
+    """An appender collects new blocks in memory, and writes them to chunks and tails in a few statements."""
+
     def __init__(self, database: Database) -> None:
         self._database, self._grow_tail = database, _GROW_TAIL.format(**database.dialect)
         self._compress = zstandard.ZstdCompressor(level=1).compress
@@ -52,15 +54,14 @@ class Appender:
         self._full: dict[int, _Series] = {}
 
     def append(self, key: Key, first: int, last: int, count: int, data: bytes, schema_id: int = 0) -> None:
-        """Add a block of `count` rows, whose times run from `first` to `last`. Samples have no maker."""
+        """Add a block of `count` rows, whose times run from `first` to `last`. Only readings have a `schema_id`."""
         series = self._series.get(key) or self._find(key)
         if last < series.last:
             self._add_chunk(series.id, last, self._next_serial(series, last), schema_id, 1, data)
             return
         joins_tail = count < ROWS_A_TAIL and first >= series.last
-        if series.tail_rows and not (
-            joins_tail and schema_id == series.tail_schema_id
-        ):  # a tail is always the last chunk
+        # A tail is always the last chunk, so a block that cannot join it seals it.
+        if series.tail_rows and not (joins_tail and schema_id == series.tail_schema_id):
             self._full[series.id] = series
             self.flush()
         series.last, series.serial = last, series.serial + 1 if last == series.last else 0
@@ -84,6 +85,7 @@ class Appender:
         del self._series[key]
 
     def flush(self) -> None:
+        """Write the waiting blocks into the open transaction, and turn full tails into chunks."""
         self._database.write_many(self._grow_tail, self._blocks)
         self._blocks.clear()
         while self._full:
@@ -92,7 +94,7 @@ class Appender:
         self._chunks.clear()
 
     def forget(self) -> None:
-        """Drop what waits, and all that is known of the tables."""
+        """Drop the waiting blocks and everything cached about the tables, as a rollback or an erasure requires."""
         for held in (self._series, self._chunks, self._blocks, self._full):
             held.clear()
 
@@ -102,6 +104,7 @@ class Appender:
         return int(self._database.read(sql, series.id, time)[0][0])
 
     def _seal(self, some: list[_Series]) -> None:
+        """Turn the tails of these series into chunks."""
         which = ", ".join("?" * len(some))
         sql = f"DELETE FROM tails WHERE series IN ({which}) RETURNING series, time, serial, maker, blocks, data"
         for row in self._database.write(sql, *(series.id for series in some)):
@@ -114,6 +117,7 @@ class Appender:
         self._chunks.append((series, time, serial, schema_id, blocks, smaller, int(smaller is not data)))
 
     def _find(self, key: Key) -> _Series:
+        """Load a series into the cache, creating it if it is new."""
         if len(self._series) >= _CACHED_SERIES:
             self.flush()
             self._series.clear()

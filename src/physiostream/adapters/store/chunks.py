@@ -1,6 +1,7 @@
-"""A series is one subject's samples of a signal, or readings of a name, packed in chunks that do not overlap.
+"""Find the chunks of a series, and encode the samples in them.
 
-A chunk is one or more blocks, as they arrived, and is keyed by its last time. The newest may be a growing tail.
+A series is one subject's samples of a signal, or readings of a name, packed in chunks that do not overlap. A chunk is
+one or more blocks, as they arrived, and is keyed by its last time. The newest may be a tail, which is still growing.
 """
 
 from bisect import bisect_right
@@ -25,8 +26,9 @@ LAST_TIME = (
     "coalesce((SELECT time FROM tails WHERE tails.series = series.id),"
     " (SELECT max(time) FROM chunks WHERE chunks.series = series.id))"
 )
-"""Of a row of `series`. It is null for an empty one."""
-# One statement, so that a tail is never missed as it becomes a chunk. Through a view, SQLite would sort the series.
+"""This SQL expression is the last time of a row of `series`. It is null for an empty series."""
+# This is one statement, so that a tail is never missed as it becomes a chunk.
+# Through a view, SQLite would sort the series.
 _PAGE = """
     SELECT * FROM (
         SELECT time, serial, maker, blocks, data, compressed, 0 AS is_tail FROM chunks
@@ -41,6 +43,8 @@ _encode = msgspec.msgpack.Encoder().encode
 
 
 class Chunk(NamedTuple):
+    """A chunk holds consecutive blocks of one series, already decompressed. `time` is that of its last row."""
+
     time: int
     serial: int
     schema_id: int | None
@@ -49,7 +53,10 @@ class Chunk(NamedTuple):
 
 
 def scan(database: Database, series: int, start: int, end: int) -> Iterator[Chunk]:
-    """The chunks that may hold times from `start` to `end`. Pages grow, since most scans want one or two."""
+    """Yield the chunks that may hold times from `start` to `end`.
+
+    Pages start small and grow, since most scans want one or two chunks.
+    """
     after, page = (start, -1), 2
     while True:
         rows = database.read(_OLDEST_FIRST, *(series, *after, page) * 2)
@@ -63,6 +70,7 @@ def scan(database: Database, series: int, start: int, end: int) -> Iterator[Chun
 
 
 def last_chunk(database: Database, series: int) -> Chunk | None:
+    """Return the newest chunk of a series, or None if the series is empty."""
     return next(map(_chunk, database.read(_NEWEST_FIRST, *(series, BEGINNING, -1, 1) * 2)), None)
 
 
@@ -78,7 +86,10 @@ def pieces(block: _Block, time_of: Callable[[Any], float]) -> list[_Block]:
 
 
 def pack_samples(samples: Sequence[Sample]) -> bytes:
-    """A msgpack array of [time, value], or of [time, value, device, censored, details, action] where those matter."""
+    """Encode samples as a msgpack array of [time, value].
+
+    A sample that needs them has the longer form [time, value, device, censored, details, action].
+    """
     return _encode(
         [
             (one.time, one.value, one.device, one.censored, one.details, one.action)
@@ -90,6 +101,7 @@ def pack_samples(samples: Sequence[Sample]) -> bytes:
 
 
 def unpack_samples(data: bytes, subject: str, signal: str, blocks: int = 1) -> list[Sample]:
+    """Decode the samples in `data`, which joins `blocks` results of `pack_samples`."""
     decoded = _decoder(signal).decode(_ARRAY_OF + blocks.to_bytes(4) + data)
     return [Sample(subject, signal, *astuple(row)) for block in decoded for row in block]
 

@@ -1,4 +1,4 @@
-"""How the store keeps a message on which the engine's own code failed."""
+"""Store the messages on which the engine's own code failed. `live.dead_letters` decides which, and retries them."""
 
 from msgspec import Struct
 
@@ -7,7 +7,7 @@ from physiostream.monitor.state.notes import NoteKind
 
 
 class DeadLetter(Struct):
-    """One message as it came, with the time of its arrival."""
+    """A dead letter is a failed message as it came, with the time of its arrival."""
 
     arrived: int
     topic: str

@@ -1,4 +1,4 @@
-"""What is stored, as records: subject by subject, in time order."""
+"""Export stored samples, readings and alerts as records, subject by subject and in time order."""
 
 import heapq
 import json
@@ -22,6 +22,7 @@ COLUMNS = {
 
 
 def chosen(reader: Reader, subjects: Sequence[str] | None) -> Sequence[str]:
+    """Return `subjects` after checking that the store knows each. If none is named, return all that have samples."""
     for subject in subjects or ():
         if not reader.newest(subject) and not any(reader.alerts(subject)):
             raise UserError(f"the store has nothing of subject {subject!r}")
@@ -29,6 +30,7 @@ def chosen(reader: Reader, subjects: Sequence[str] | None) -> Sequence[str]:
 
 
 def exported(reader: Reader, what: str, subjects: Sequence[str] | None = None) -> Iterator[Record]:
+    """Return the records of one export. `what` is a key of `COLUMNS`."""
     if what == "models":
         return (
             {"model": one.label, "track": one.track, "version": one.version, "settings": json.loads(one.settings)}

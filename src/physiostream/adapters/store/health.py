@@ -1,4 +1,4 @@
-"""The engine's counters. It writes them to its store every few seconds, where any process can read them."""
+"""This module defines the engine's counters, which it stores every few seconds for any process to read."""
 
 from collections import Counter
 
@@ -11,11 +11,11 @@ from physiostream.monitor.state.notes import NoteKind
 
 
 class Health(Struct):
-    """Counts run from `started`."""
+    """These counters describe one engine's work since the time `started`."""
 
     started: int
     committed: int = 0
-    """When the last commit succeeded."""
+    """The last commit succeeded at this time."""
     connected: bool = False
     messages: int = 0
     samples: int = 0
@@ -24,15 +24,16 @@ class Health(Struct):
     readings: int = 0
     alerts: int = 0
     rejects: dict[str, int] = field(default_factory=Counter)
-    """By reason."""
+    """These are counted by reason, as are the notices."""
     notices: dict[str, int] = field(default_factory=Counter)
     commits: int = 0
     commit_seconds: float = 0
     lag_seconds: float = 0
-    """How old the last stored sample was when it was committed."""
+    """The last stored sample was this old when it was committed."""
     rebuilds_waiting: int = 0
 
     def count(self, outcome: Outcome, now: int, seconds: float) -> None:
+        """Add one commit to the counters. It took `seconds`."""
         self.committed = now
         self.duplicates += outcome.duplicates
         self.skipped += outcome.skipped
@@ -55,5 +56,5 @@ HEALTH = NoteKind("health", Health)
 
 
 def engine_health(reader: Reader) -> dict[str, Health]:
-    """The last word of each engine on this store, by its name."""
+    """Return the last counters that each engine wrote to this store, by the engine's name."""
     return {name: health for _, name, health in HEALTH.all(reader)}

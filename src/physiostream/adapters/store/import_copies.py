@@ -1,4 +1,4 @@
-"""The copies of an import's samples that let it be undone. They are notes, with one kind for each import."""
+"""Keep copies of an import's samples, so that it can be undone. They are notes, with one kind for each import."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,7 +17,10 @@ _KIND = "import/"
 
 
 class ImportedPart(Struct, array_like=True):
-    """The key of a note that holds some of an import's samples. It says enough to list imports without reading them."""
+    """This is the key of a note with some of an import's samples.
+
+    It says enough to list imports without reading them.
+    """
 
     signal: str
     start: int

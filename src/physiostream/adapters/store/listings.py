@@ -1,4 +1,4 @@
-"""Who is in a store, and which alerts are open, as records."""
+"""List a store's subjects, roster and alerts as records, for commands to show."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -24,14 +24,14 @@ PERSON_COLUMNS = ("type", "subject", "time", "value", "unit")
 
 @contextmanager
 def snapshot(location: StoreLocation) -> Iterator[Reader]:
-    """One moment of the store, however long the block takes."""
+    """Yield a reader that sees one moment of the store, however long the block takes."""
     with closing(open_shared(location)) as database:
         database.read(SNAPSHOT)
         yield Reader(database)
 
 
 def open_alerts(reader: Reader, subject: str | None = None) -> list[Record]:
-    """The most severe first, and then the oldest."""
+    """Return the open alerts. Those still breaching come first, then the most severe, and then the oldest."""
     found = [one for who, _, one in OPEN_ALERTS.all(reader) if subject in (None, who)]
     found.sort(key=lambda one: (not one.is_breaching, -SEVERITIES.index(one.alert.severity), one.alert.since))
     return [
@@ -41,31 +41,36 @@ def open_alerts(reader: Reader, subject: str | None = None) -> list[Record]:
 
 
 def alert_history(reader: Reader, subject: str | None, since: int) -> Iterator[Record]:
+    """Yield the alerts' transitions from the time `since` on, in time order."""
     recent = [stored for stored in reader.alerts(subject) if from_datetime(stored.alert.time) >= since]
     for stored in sorted(recent, key=lambda stored: stored.alert.time):
         yield msgspec.to_builtins(stored.alert) | {"notified": stored.notified}
 
 
 def roster(reader: Reader) -> dict[str, Enrolment]:
+    """Return each enrolled subject's entry, sorted by subject."""
     return dict(sorted((subject, enrolment) for subject, _, enrolment in ROSTER.all(reader)))
 
 
 def roster_row(enrolment: Enrolment) -> Record:
+    """Return an enrolment as a row of a roster file."""
     row = {name: getattr(enrolment, name) for name in ROSTER_COLUMNS}
     return row | {"signals": " ".join(enrolment.signals) or None}
 
 
 def erased(reader: Reader) -> set[str]:
+    """Return the subjects that have been erased."""
     return {subject for subject, _, _ in ERASURES.all(reader)}
 
 
 def unenrolled(reader: Reader) -> list[str]:
-    """Those with samples who are missing from the roster, if there is one."""
+    """Return the subjects that have samples but are missing from the roster. With no roster, there are none."""
     enrolled = roster(reader)
     return [subject for subject in reader.subjects() if enrolled and subject not in enrolled]
 
 
 def subjects(reader: Reader) -> Iterator[Record]:
+    """Yield a summary of each subject that has samples, is enrolled or has been erased."""
     enrolled, gone = roster(reader), erased(reader)
     alerting = Counter(found["subject"] for found in open_alerts(reader) if found["phase"] != "snoozed_resolved")
     for subject in sorted({*reader.subjects(), *enrolled, *gone}):
@@ -82,11 +87,13 @@ def subjects(reader: Reader) -> Iterator[Record]:
 
 
 def require_known(reader: Reader, subject: str) -> None:
+    """Raise a `UserError` unless the store has a sample, a note or an alert of this subject."""
     if not (subject and (reader.newest(subject) or _notes(reader, subject) or any(reader.alerts(subject)))):
         raise UserError(f"the store has nothing of subject {subject!r}")
 
 
 def all_about(reader: Reader, subject: str) -> Iterator[Record]:
+    """Yield one subject's notes, samples, readings and alerts."""
     for kind, key, data in _notes(reader, subject):
         with suppress(msgspec.DecodeError):  # the others are packed copies of samples, for undoing an import
             yield {"type": "note", "subject": subject, "kind": kind, "key": key, "content": msgspec.json.decode(data)}

@@ -1,4 +1,4 @@
-"""What `--data` names: a folder with a SQLite store, or a cluster's database."""
+"""Open the store that `--data` names, which is a folder with a SQLite file or a cluster's database."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +10,8 @@ from physiostream.adapters.store.sqlite import data_folder, open_sqlite_shared
 
 @dataclass(frozen=True)
 class ClusterUrl:
+    """This wraps the URL of a cluster's database, so that its password is never printed."""
+
     url: str = field(repr=False)
     """It may hold a password."""
 
@@ -21,6 +23,7 @@ StoreLocation = Path | ClusterUrl
 
 
 def location_of(given: str | None) -> StoreLocation:
+    """Return the location that a `--data` value names. Without a value, it is the user's data folder."""
     return ClusterUrl(given) if given and given.startswith(URL_SCHEMES) else data_folder(given)
 
 
@@ -34,7 +37,7 @@ def open_shared(location: StoreLocation) -> Database:
 
 
 def open_with_workers(cluster: ClusterUrl) -> Database:
-    """For a change, which only the worker that has the subject may make."""
+    """Open a cluster's store to request a change. That needs a running worker, since only workers may make one."""
     from physiostream.adapters.store.postgres.leases import ClusterState
 
     if not ClusterState.of(database := open_shared(cluster)).workers:

@@ -1,4 +1,4 @@
-"""Rows of readings as bytes, at the precision in which they are published. That halves them, or better.
+"""Pack rows of readings into bytes, at the precision in which they are published. That halves them, or better.
 
 Each cell is a varint, seven bits a byte with the lowest first: 0 for null, else 1 plus its zigzagged count of steps.
 Packed rows can be joined as they are.
@@ -11,13 +11,16 @@ from physiostream.estimators.kernel import Floats, kernel
 from physiostream.monitor.readings import ReadingKind
 
 _MOST_STEPS = 2.0**61
+"""A count this large would not fit in nine bytes, so it is stored as null, as NaN and infinity are."""
 
 
 def pack_rows(rows: Floats, kind: ReadingKind) -> bytes:
+    """Return the rows as bytes, with each column rounded to its precision in `kind`."""
     return _varints(rows, kind.steps).tobytes()
 
 
 def unpack_rows(data: bytes, kind: ReadingKind) -> Floats:
+    """Return the rows that `pack_rows` encoded. Null cells become NaN."""
     return _cells(np.frombuffer(data, np.uint8), kind.steps).reshape(-1, kind.width)
 
 

@@ -22,35 +22,40 @@ _WITH_SAMPLES = f"FROM series WHERE kind = 'samples' AND {LAST_TIME} IS NOT NULL
 
 @dataclass(frozen=True)
 class ReadingSchema:
-    """What made a chunk of readings, and the layout of its rows as it was then."""
+    """A schema says what made a chunk of readings, and how its rows were laid out at the time."""
 
     provenance: Provenance
     kind: ReadingKind
 
     def rows(self, chunk: Chunk) -> Floats:
+        """Unpack the rows of a chunk that has this schema."""
         return unpack_rows(chunk.data, self.kind)
 
 
 class Reader:
+    """A reader looks up samples, readings, alerts, checkpoints and notes. Its times are Unix milliseconds."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
         self._schemas: dict[int | None, ReadingSchema] = {}
 
     def subjects(self) -> list[str]:
-        """Those with samples."""
+        """Return the subjects that have samples, in order."""
         self._flush()
         return [subject for (subject,) in self.database.read(f"SELECT DISTINCT subject {_WITH_SAMPLES} ORDER BY 1")]
 
     def subject_count(self) -> int:
+        """Return how many subjects have samples."""
         self._flush()
         return int(self.database.read(f"SELECT count(DISTINCT subject) {_WITH_SAMPLES}")[0][0])
 
     def series(self, subject: str, kind: Kind) -> dict[str, int]:
-        """The id of each series, by its name."""
+        """Return the id of each of a subject's series of samples or of readings, by its name."""
         sql = "SELECT name, id FROM series WHERE subject = ? AND kind = ? ORDER BY name"
         return dict(self.database.read(sql, subject, kind))
 
     def newest(self, subject: str) -> dict[str, int]:
+        """Return the time of the subject's newest sample of each signal."""
         self._flush()
         sql = f"SELECT name, {LAST_TIME} FROM series WHERE subject = ? AND kind = 'samples'"
         return {signal: time for signal, time in self.database.read(sql, subject) if time is not None}
@@ -66,7 +71,7 @@ class Reader:
         return newest
 
     def samples(self, subject: str, signal: str, start: int = BEGINNING, end: int = END) -> Iterator[Sample]:
-        """In order. A retracted sample stays, as its retraction."""
+        """Yield the samples from `start` to `end` inclusive, in order. A retracted sample appears as its retraction."""
         for chunk in self._chunks(subject, "samples", signal, start, end):
             held = unpack_samples(chunk.data, subject, signal, chunk.blocks)
             yield from [one for one in held if start <= one.time <= end]
@@ -74,7 +79,7 @@ class Reader:
     def readings(
         self, subject: str, name: str, start: int = BEGINNING, end: int = END
     ) -> Iterator[tuple[Readings, Provenance]]:
-        """Blocks of the readings that samples from `start` to `end` made, in order. Small chunks are joined."""
+        """Yield blocks of the readings that samples from `start` to `end` made, in order. Small chunks are joined."""
         joined: list[Chunk] = []
         size = 0
         for chunk in self._chunks(subject, "readings", name, start, end):
@@ -87,7 +92,7 @@ class Reader:
             yield self._block(subject, joined, start, end)
 
     def reading_events(self, subject: str, name: str, start: int = BEGINNING, end: int = END) -> Iterator[Record]:
-        """As events, with what made them. Of two with one time, only the later."""
+        """Yield readings as events, each with its `model`. Of two with one time, only the later is kept."""
         held: dict[str, Record] = {}
         for readings, made_by in self.readings(subject, name, start, end):
             model = made_by.label
@@ -101,7 +106,7 @@ class Reader:
         yield from held.values()
 
     def latest(self, subject: str, name: str) -> Readings | None:
-        """The newest reading of that name."""
+        """Return the subject's newest reading of that name, or None."""
         series = self._series_id(subject, "readings", name)
         if series is None or (chunk := last_chunk(self.database, series)) is None:
             return None
@@ -109,6 +114,7 @@ class Reader:
         return Readings(subject, schema.kind, schema.rows(chunk)[-1:])
 
     def schema(self, number: int | None) -> ReadingSchema:
+        """Return the schema with this id, as a chunk of readings names it."""
         if number not in self._schemas:
             sql = "SELECT track, version, settings, fingerprint, layout FROM makers WHERE id = ?"
             *provenance, layout = self.database.read(sql, number)[0]
@@ -118,40 +124,45 @@ class Reader:
         return self._schemas[number]
 
     def provenances(self) -> list[Provenance]:
+        """Return every combination of track, version and settings that has made readings in this store."""
         rows = self.database.read("SELECT DISTINCT track, version, settings, fingerprint FROM makers")
         return [Provenance(*row) for row in rows]
 
     def alerts(
         self, subject: str | None = None, after: int = 0, before: int = END, *, newest: bool = False
     ) -> Iterator[StoredAlert]:
-        """The changes between two numbers, in the order in which they were stored, or with the `newest` first."""
+        """Yield the transitions between two numbers, in the order of storing or with the `newest` first."""
         self._flush()
         return stored_alerts(self.database, subject, after, before, newest=newest)
 
     def notified_alerts(self, subject: str, rule: str, since: int) -> list[Alert]:
+        """Return a rule's transitions from `since` on of which people were notified, in the order of sending."""
         sql = "SELECT body FROM alerts WHERE subject = ? AND rule = ? AND time >= ? AND notified = 1 ORDER BY number"
         self._flush()
         return [decode_alert(body) for (body,) in self.database.read(sql, subject, rule, since)]
 
     def recent_alerts(self, subject: str, count: int) -> list[msgspec.Raw]:
-        """The last changes that people were told of, oldest first, as the JSON that was sent."""
+        """Return the last `count` notified transitions, oldest first, as the JSON that was sent."""
         sql = "SELECT body FROM alerts WHERE subject = ? AND notified = 1 ORDER BY number DESC LIMIT ?"
         self._flush()
         return [msgspec.Raw(body) for (body,) in reversed(self.database.read(sql, subject, count))]
 
     def checkpoint(self, subject: str, track: str, before: int) -> bytes | None:
+        """Return the track's newest checkpoint from before that time, or None."""
         sql = "SELECT data FROM checkpoints WHERE subject = ? AND track = ? AND time < ? ORDER BY time DESC LIMIT 1"
         return next((data for (data,) in self.database.read(sql, subject, track, before)), None)
 
     def note(self, kind: str, subject: str, key: str) -> bytes | None:
+        """Return the data of one note, or None."""
         sql = "SELECT data FROM notes WHERE subject = ? AND kind = ? AND key = ?"
         return next((data for (data,) in self.database.read(sql, subject, kind, key)), None)
 
     def notes(self, kind: str) -> Iterable[tuple[str, str, bytes]]:
+        """Return the subject, key and data of every note of one kind."""
         return self.database.read("SELECT subject, key, data FROM notes WHERE kind = ?", kind)
 
     def _flush(self) -> None:
-        """A store's writer has rows that wait in memory."""
+        """Do nothing. `Store` overrides this to write the rows that wait in memory, so that reads see them."""
 
     def _series_id(self, subject: str, kind: Kind, name: str) -> int | None:
         self._flush()

@@ -1,4 +1,4 @@
-"""The table in which other processes leave requests for the engine, and in which they find its answers."""
+"""Read and write the table in which other processes leave requests for the engine, and find its answers."""
 
 from collections.abc import Mapping, Sequence
 

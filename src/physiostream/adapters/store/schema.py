@@ -1,4 +1,4 @@
-"""The tables, and the steps that bring an older store up to date."""
+"""This module declares the tables, the steps that bring an older store up to date, and the `Database` interface."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
@@ -8,7 +8,7 @@ from physiostream.adapters.errors import UserError
 Row = Sequence[Any]
 URL_SCHEMES = ("postgresql://", "postgres://")
 SNAPSHOT = "BEGIN"
-"""Read this, and every later read sees one moment of the store, until a commit or a rollback."""
+"""Pass this to `Database.read`, and every later read sees one moment of the store, until a commit or a rollback."""
 
 
 class StoreError(OSError):
@@ -16,28 +16,50 @@ class StoreError(OSError):
 
 
 class Database(Protocol):
-    """The SQL that goes through here is portable, with `?` for parameters. Failures are `StoreError`."""
+    """A database is one connection. It takes portable SQL with `?` for parameters, and fails with `StoreError`."""
 
     dialect: dict[str, str]
-    """Fills the blanks in `MIGRATIONS`. A `name` is text that sorts by its bytes, whatever the locale."""
+    """These column types fill the blanks in `MIGRATIONS`. A `name` is text that sorts by its bytes in any locale."""
 
-    def read(self, sql: str, *parameters: Any) -> list[Any]: ...
+    def read(self, sql: str, *parameters: Any) -> list[Any]:
+        """Run a statement without beginning a transaction, and return its rows."""
 
     def write(self, sql: str, *parameters: Any) -> list[Any]:
-        """Begins a transaction if none is open."""
+        """Run a statement in the open transaction, beginning one if need be, and return its rows."""
 
-    def write_many(self, sql: str, rows: Sequence[Row]) -> None: ...
+    def write_many(self, sql: str, rows: Sequence[Row]) -> None:
+        """Run a statement once for each row of parameters, as `write` would."""
 
-    def commit(self) -> None: ...
+    def commit(self) -> None:
+        """Make the open transaction durable, if there is one."""
 
-    def rollback(self) -> None: ...
+    def rollback(self) -> None:
+        """Discard the open transaction, if there is one."""
 
     def scrub(self) -> bool:
-        """After a commit, make sure that deleted rows linger in no file. False means "ask again later"."""
+        """After a commit, clear deleted rows out of the files. Return False if it must be tried again later."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Close the connection. Anything uncommitted is lost."""
 
 
+# The tables hold the following. Their names are stored, so a few differ from those in the code.
+#
+# series       One row names a subject's samples of one signal, or readings of one name.
+# chunks       These are a series' packed rows, keyed by their last time.
+# tails        This is a series' newest chunk, while it is still growing.
+# makers       One row is a `ReadingSchema`: the track, version and settings that made some readings, and their layout.
+#              The `maker` column of a chunk or tail refers to it, and the code calls that `schema_id`.
+# checkpoints  These are saved states of tracks, from which a restart or a rebuild begins.
+# alerts       One row is a transition as JSON, or else a packed block of transitions.
+# wordings     One row is an `AlertFormat`, which turns a packed block back into alerts with their messages.
+#              The `wording` column of `alerts` refers to it, and is null for a row of JSON.
+# notes        These are small values by subject, kind and key, such as enrolments and open alerts.
+# outbox       These messages have yet to be delivered.
+# requests     Other processes leave requests here, and the engine adds its answers.
+# facts        These keys and values describe the store itself; see `metadata`. `migrate` creates this table, since it
+#              holds the number of steps that are done.
+#
 # A released step is never edited: a change to the schema is a new step.
 # `chunks` has a rowid on purpose: with blobs among its keys, SQLite slows as history grows. A store that began
 # at the first step may have it WITHOUT ROWID, so no query may use one.
@@ -82,20 +104,21 @@ MIGRATIONS = (
     """,
 )
 PER_SUBJECT = ("series", "checkpoints", "alerts", "wordings", "notes", "outbox")
-"""The tables with rows about one person, besides `chunks` and `tails`."""
+"""These tables have rows about one person, as do `chunks` and `tails` through their series."""
 
 
 def metadata(database: Database, key: str) -> str | None:
-    """What the store knows of itself: its `schema` version, its `id` and its `clock`."""
+    """Return a value that describes the store itself, such as its `schema` version, its `id` or its `clock`."""
     return next((value for (value,) in database.read("SELECT value FROM facts WHERE key = ?", key)), None)
 
 
 def set_metadata(database: Database, key: str, value: str) -> None:
+    """Set a value that describes the store itself."""
     database.write("INSERT INTO facts VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET value = excluded.value", key, value)
 
 
 def migrate(database: Database) -> None:
-    """All in one transaction, so that a crash leaves the store as it was."""
+    """Bring the tables up to date in one transaction, so that a crash leaves the store as it was."""
     database.write("CREATE TABLE IF NOT EXISTS facts (key TEXT PRIMARY KEY, value TEXT NOT NULL)")
     for statement in _steps_after(version(database)):
         database.write(statement.format(**database.dialect))
@@ -104,6 +127,7 @@ def migrate(database: Database) -> None:
 
 
 def version(database: Database) -> int:
+    """Return how many migration steps the store has had. A store from a newer release is refused."""
     found = int(metadata(database, "schema") or 0)
     if found > len(MIGRATIONS):
         raise UserError(f"the store has schema {found}, from a newer physiostream; this one knows {len(MIGRATIONS)}")

@@ -1,4 +1,4 @@
-"""A store in one SQLite file, in a folder that only its owner can open."""
+"""Keep a store in one SQLite file, in a folder that only its owner can open."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -24,10 +24,12 @@ _BUSY_TIMEOUT_S = 30
 
 
 class BusyError(UserError):
-    """An engine has this store."""
+    """Another engine holds this store's lock."""
 
 
 class Sqlite:
+    """This is a `Database` in one SQLite file."""
+
     def __init__(self, file: Path) -> None:
         self.dialect = {
             "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
@@ -44,16 +46,19 @@ class Sqlite:
             self.read(f"PRAGMA {pragma}")
 
     def read(self, sql: str, *parameters: Any) -> list[Any]:
+        """Run a statement without beginning a transaction, and return its rows."""
         try:
             return self._connection.execute(sql, parameters).fetchall()
         except sqlite3.Error as error:
             raise StoreError(f"{self._file}: {error}") from error
 
     def write(self, sql: str, *parameters: Any) -> list[Any]:
+        """Run a statement in the open transaction, beginning one if need be, and return its rows."""
         self._begin()
         return self.read(sql, *parameters)
 
     def write_many(self, sql: str, rows: Sequence[Row]) -> None:
+        """Run a statement once for each row of parameters, in the open transaction."""
         if not rows:
             return
         self._begin()
@@ -63,20 +68,24 @@ class Sqlite:
             raise StoreError(f"{self._file}: {error}") from error
 
     def commit(self) -> None:
+        """Commit the open transaction, if there is one."""
         if self._connection.in_transaction:
             self.read("COMMIT")
 
     def rollback(self) -> None:
+        """Discard the open transaction, if there is one."""
         if self._connection.in_transaction:
             self.read("ROLLBACK")
 
     def scrub(self) -> bool:
+        """Empty the write-ahead log, where deleted rows linger. Return False if a reader still needs it."""
         self.read("PRAGMA busy_timeout = 0")  # a long export may hold the old pages; intake must not wait for it
         is_held = self.read("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
         self.read(f"PRAGMA busy_timeout = {_BUSY_TIMEOUT_S * 1000}")
         return not is_held
 
     def close(self) -> None:
+        """Close the connection."""
         self._connection.close()
 
     def _begin(self) -> None:
@@ -85,6 +94,7 @@ class Sqlite:
 
 
 def data_folder(given: Path | str | None) -> Path:
+    """Return the given folder, or else the user's data folder. A database URL is refused."""
     if str(given).startswith(URL_SCHEMES):
         raise UserError("this is for a store in a folder; a cluster runs with `worker`, and is backed up with pg_dump")
     return Path(given) if given else platformdirs.user_data_path("physiostream", appauthor=False)
@@ -130,7 +140,7 @@ def back_up(folder: Path, destination: Path) -> None:
 
 
 def _private_file(folder: Path, name: str = FILE_NAME) -> Path:
-    """SQLite gives its other files the mode of this one, so all are private even in a folder that is not."""
+    """Return a file, creating it as its owner's alone. SQLite copies that mode to its other files, in any folder."""
     folder.mkdir(0o700, parents=True, exist_ok=True)
     if not (folder / name).exists():
         (folder / name).touch(0o600)

@@ -1,4 +1,4 @@
-"""The engine's log, in SQL. New rows wait in memory, so that a batch is a few statements and a short lock."""
+"""Write the engine's log to SQL. New rows wait in memory, so that a batch is a few statements and a short lock."""
 
 import json
 from collections.abc import Sequence
@@ -24,6 +24,8 @@ _sample_time, _row_time = attrgetter("time"), itemgetter(SAMPLE_TIME)
 
 
 class Store(Reader):
+    """A store implements the engine's `Log` on a database. Its reads see its own writes, even before `commit`."""
+
     def __init__(self, database: Database) -> None:
         super().__init__(database)
         self._appender, self._alert_writer = Appender(database), AlertWriter(database)
@@ -31,16 +33,19 @@ class Store(Reader):
         self._has_erased = False
 
     def warm_up(self) -> None:
+        """Compile the packing kernels now, so that the first sample does not wait for them."""
         kind = ReadingKind("nothing", {})
         unpack_rows(pack_rows(np.zeros((1, kind.width)), kind), kind)
 
     def commit(self) -> None:
+        """Write the waiting rows and commit. After an erasure, also clear the deleted rows out of the files."""
         self._flush()
         self.database.commit()
         if self._has_erased:
             self._has_erased = not self.database.scrub()
 
     def rollback(self) -> None:
+        """Discard everything since the last commit, along with the caches that may refer to it."""
         self._appender.forget()
         self._alert_writer.forget()
         self._schema_ids.clear()
@@ -48,11 +53,13 @@ class Store(Reader):
         self.database.rollback()
 
     def append_samples(self, samples: Sequence[Sample]) -> None:
+        """Add samples of one subject and signal, which must be in order and later than all its others."""
         key: Key = samples[0].subject, "samples", samples[0].signal
         for some in pieces(samples, _sample_time):
             self._appender.append(key, some[0].time, some[-1].time, len(some), pack_samples(some))
 
     def replace_samples(self, subject: str, signal: str, start: int, end: int, samples: Sequence[Sample]) -> None:
+        """Replace a signal's samples from `start` to `end` inclusive, rewriting the chunks that hold them."""
         before: list[Sample] = []
         after: list[Sample] = []
         touched = []
@@ -68,12 +75,14 @@ class Store(Reader):
             self.append_samples(merged)
 
     def append_readings(self, readings: Readings, made_by: Provenance) -> None:
+        """Add a block of readings, with a record of what made them."""
         kind, rows = readings.kind, readings.rows
         schema = self._schema_ids.get((made_by, kind)) or self._register_schema(made_by, kind)
         for some in pieces(rows, _row_time):
             self._append_rows(readings.subject, kind, some, schema)
 
     def drop_readings(self, subject: str, name: str, since: int) -> int | None:
+        """Delete the readings that samples from `since` on made. Return the earliest `time` among them, or None."""
         earliest, kept = None, []
         for chunk in self._chunks(subject, "readings", name, since, END):
             schema = self.schema(chunk.schema_id)
@@ -88,6 +97,7 @@ class Store(Reader):
         return earliest
 
     def save_checkpoint(self, subject: str, track: str, slot: int, time: int, data: bytes) -> None:
+        """Save a track's state as of `time`, replacing whatever was in that slot."""
         self.database.write(
             "INSERT INTO checkpoints VALUES (?, ?, ?, ?, ?)"
             " ON CONFLICT (subject, track, slot) DO UPDATE SET time = excluded.time, data = excluded.data",
@@ -95,20 +105,25 @@ class Store(Reader):
         )
 
     def drop_checkpoints(self, subject: str, track: str, since: int) -> None:
+        """Delete a track's checkpoints from `since` on."""
         self.database.write(
             "DELETE FROM checkpoints WHERE subject = ? AND track = ? AND time >= ?", subject, track, since
         )
 
     def record_alert(self, alert: Alert, *, notified: bool) -> None:
+        """Add a transition to the history. A notified one replaces any with its id; an unnotified one never does."""
         self._alert_writer.record(alert, notified=notified)
 
     def record_history(self, subject: str, alert_format: AlertFormat, changes: Floats) -> None:
-        self._alert_writer.file(subject, alert_format, changes)
+        """Add a block of transitions of which nobody was notified."""
+        self._alert_writer.record_history(subject, alert_format, changes)
 
     def drop_unnotified_alerts(self, subject: str, rule: str, since: int) -> None:
+        """Delete a rule's transitions from `since` on, except those of which people were notified."""
         self._alert_writer.drop_unnotified(subject, rule, since)
 
     def put_note(self, kind: str, subject: str, key: str, data: bytes | None) -> None:
+        """Write a note, or delete it if `data` is None."""
         if data is None:
             self.database.write("DELETE FROM notes WHERE subject = ? AND kind = ? AND key = ?", subject, kind, key)
         else:
@@ -119,9 +134,11 @@ class Store(Reader):
             )
 
     def drop_notes(self, kind: str, subject: str) -> None:
+        """Delete all of a subject's notes of one kind."""
         self.database.write("DELETE FROM notes WHERE kind = ? AND subject = ?", kind, subject)
 
     def erase(self, subject: str) -> None:
+        """Delete a subject's samples, readings, checkpoints, alerts, notes and undelivered messages."""
         self._flush()
         for table in ("chunks", "tails"):
             self.database.write(

@@ -110,7 +110,7 @@ async def test_garbage_fills_no_log(settings, engine, caplog):
 
 
 @pytest.mark.parametrize("version", [aiomqtt.ProtocolVersion.V5, aiomqtt.ProtocolVersion.V31])
-async def test_another_protocol_version_is_told_so(settings, engine, caplog, version):
+async def test_another_protocol_version_is_refused_as_such(settings, engine, caplog, version):
     with pytest.raises(aiomqtt.MqttError, match="protocol version"):
         async with connect(settings, "device", protocol=version):
             pass
@@ -190,24 +190,24 @@ async def test_overlapping_filters_give_one_copy_until_both_are_dropped(settings
 
 
 async def test_a_client_that_falls_silent_is_dropped_and_its_will_sent(settings, engine):
-    async with wire(settings, "watcher") as watcher:
-        await watcher.subscribe("devices/+", 0)
+    async with wire(settings, "watcher") as subscriber:
+        await subscriber.subscribe("devices/+", 0)
         async with wire(settings, "polite", will="devices/polite") as polite:
             polite.send(DisconnectPacket())
         async with wire(settings, "silent", keep_alive=1, will="devices/silent") as silent:
             assert await silent.next() is None
-        assert (await watcher.next()).topic_name == "devices/silent"
+        assert (await subscriber.next()).topic_name == "devices/silent"
 
 
 @pytest.mark.parametrize("topic", ["status", "out/p01/hsi", "alerts/p01/low", "rejects/p01", "receipts/p01"])
 async def test_no_client_may_publish_the_engines_output(settings, engine, topic):
-    async with wire(settings, "watcher") as watcher, wire(settings) as client:
-        await watcher.subscribe("#")
+    async with wire(settings, "watcher") as subscriber, wire(settings) as client:
+        await subscriber.subscribe("#")
         client.publish(f"physio/{topic}", b"1", retain=True)
         assert await client.next() is None
         async with wire(settings, will=f"physio/{topic}") as client:
             assert client.connack.return_code == 5
-        assert await nothing_waits_for(watcher)
+        assert await nothing_waits_for(subscriber)
 
 
 @pytest.mark.parametrize(

@@ -147,7 +147,7 @@ def test_packets_may_be_cut_anywhere(step):
 
 @pytest.fixture
 def secure(tmp_path):
-    """Makes the shipped secure Mosquitto, and `settings` for any of its accounts."""
+    """Prepare the shipped secure Mosquitto, and `settings` for any of its accounts."""
     authority = Authority(tmp_path, "clients-ca")
     authority.issue("server")
     shutil.copy(ROOT / "deploy" / "mosquitto.acl", tmp_path)

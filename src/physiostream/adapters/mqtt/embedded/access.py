@@ -1,4 +1,4 @@
-"""Who may connect to the embedded broker, and what each may write and read."""
+"""Decide who may connect to the embedded broker, and what each may write and read."""
 
 import hmac
 import os
@@ -13,12 +13,12 @@ from physiostream.monitor.topics import Topics
 
 
 def filter_tree() -> Any:
-    """paho's mapping of topic filters, whose `iter_match(topic)` gives the values of those that match."""
+    """Return an empty paho mapping of topic filters. Its `iter_match(topic)` yields the matching filters' values."""
     return MQTTMatcher()  # type: ignore[no-untyped-call]
 
 
 class Filters:
-    """`topic in filters` says whether any of them matches it."""
+    """This is a set of topic filters. `topic in filters` says whether any of them matches the topic."""
 
     def __init__(self, filters: Iterable[str]) -> None:
         self._matcher = filter_tree()
@@ -30,6 +30,8 @@ class Filters:
 
 
 class Rights:
+    """These rights say which topics one account may write and read."""
+
     def __init__(self, name: str, account: Account, topics: Topics, inputs: Sequence[str]) -> None:
         self.name = name
         self._prefix = topics.root
@@ -41,14 +43,17 @@ class Rights:
         self._reads = own if account.role == "device" else None
 
     def may_write(self, topic: str) -> bool:
-        """Under the prefix, all but the input topics are the engine's alone."""
+        """Return whether the account may publish here. Under the prefix, all but the input topics are the engine's."""
         return topic in self._writes and (not topic.startswith(self._prefix) or topic in self._own_inputs)
 
     def may_read(self, topic: str) -> bool:
+        """Return whether the account may receive this topic. Devices get only status, receipts and rejects."""
         return self._reads is None or topic in self._reads
 
 
 class Accounts:
+    """This class checks clients' credentials. If the config has no accounts, anybody may connect."""
+
     def __init__(self, settings: MqttSettings, inputs: Sequence[str]) -> None:
         self._rights = {name: Rights(name, each, settings.topics, inputs) for name, each in settings.accounts.items()}
         self._anyone = None if self._rights else Rights("", Account(role="full"), settings.topics, inputs)
@@ -61,7 +66,7 @@ class Accounts:
                 raise UserError(f"mqtt.accounts.{name} needs a password, a password_env or listen_tls.client_ca_file")
 
     def sign_in(self, username: str | None, password: str | None, certificate: dict[str, Any] | None) -> Rights | None:
-        """`certificate` is the client's, which TLS has verified."""
+        """Return the client's rights, or None to refuse it. TLS must already have verified `certificate`."""
         if self._anyone:
             return self._anyone
         if certificate:

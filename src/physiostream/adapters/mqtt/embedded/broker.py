@@ -1,4 +1,4 @@
-"""A broker inside the engine's process.
+"""Run a broker inside the engine's process.
 
 It uses amqtt's packets but not its `Broker`, which acknowledges before it checks access, hands over a session before it
 checks the password, gives a new client the retained messages of others' subscriptions, and bounds no queue.
@@ -35,7 +35,7 @@ WARNING_INTERVAL_S = 10
 
 
 class EmbeddedBroker:
-    """Input goes straight to the listener, and its PUBACK waits for `acknowledge`. Until then the device holds it."""
+    """This transport is itself the broker. A PUBACK waits for `acknowledge`; until then the device holds the input."""
 
     def __init__(self, settings: MqttSettings, topics: Sequence[str]) -> None:
         self._settings = settings
@@ -48,9 +48,11 @@ class EmbeddedBroker:
 
     @property
     def can_publish(self) -> bool:
+        """Return whether the broker is running."""
         return self._server is not None
 
     async def start(self, listener: Listener) -> None:
+        """Listen for clients, and begin handing their input to `listener`."""
         self._listener = listener
         host, port = self._settings.listen_address()
         tls = self._settings.listen_tls.context() if self._settings.listen_tls else None
@@ -70,6 +72,7 @@ class EmbeddedBroker:
         listener.on_connect()
 
     def acknowledge(self, messages: Sequence[Incoming]) -> None:
+        """Release the acknowledgements that were held back for these messages."""
         for message in messages:
             if ack := message.token:
                 ack.ready = True
@@ -78,6 +81,7 @@ class EmbeddedBroker:
     def publish(
         self, topic: str, payload: bytes, *, retain: bool = False, on_sent: Callable[[], None] | None = None
     ) -> None:
+        """Queue a message for its subscribers. `on_sent` is called then, without waiting for them to receive it."""
         if self._server is None:
             return
         message = Message(topic, payload, 1)
@@ -88,12 +92,15 @@ class EmbeddedBroker:
             asyncio.get_running_loop().call_soon(on_sent)
 
     def pause(self) -> None:
+        """Stop handing input to the listener. Once the inbox is full, TCP holds the clients back."""
         self._inbox.paused = True
 
     def resume(self) -> None:
+        """Hand input to the listener again."""
         self._inbox.resume()
 
     async def stop(self) -> None:
+        """Publish the offline status, wait briefly for subscribers to catch up, and close every connection."""
         if self._server is None:
             return
         self.pause()
@@ -112,6 +119,7 @@ class EmbeddedBroker:
             connection.cancel()
 
     def _check_exposure(self, host: str) -> None:
+        """Refuse an address that other machines can reach unless there are accounts, and warn if it has no TLS."""
         if all(ip_address(address[0]).is_loopback for *_, address in socket.getaddrinfo(host, None)):
             return
         if not self._settings.accounts:

@@ -1,4 +1,7 @@
-"""One client's connection to the embedded broker. amqtt supplies all packets but the two that come by the thousand."""
+"""Serve one client's connection to the embedded broker.
+
+amqtt parses every packet except PUBLISH and PUBACK, which come by the thousand.
+"""
 
 import asyncio
 import re
@@ -27,9 +30,9 @@ from physiostream.adapters.mqtt.embedded.routing import Message, Router, Session
 from physiostream.monitor.ingest.decode import MAX_PAYLOAD_BYTES
 
 MAX_PACKET_BYTES = 4 * MAX_PAYLOAD_BYTES
-"""Up to here a payload that is too large gets its reject and its PUBACK. Past it the connection is closed unread."""
+"""Up to this size an oversized payload gets its reject and its PUBACK. Past it the connection is closed unread."""
 MAX_CONTROL_BYTES = 2**17
-"""Any packet but a PUBLISH, and so all that a client can send before it has signed in."""
+"""This limits every packet but a PUBLISH, and so all that a client can send before it has signed in."""
 MAX_TOPIC_LENGTH = 512
 CONNECT_TIMEOUT_S = 10
 CHUNK_BYTES = 2**18
@@ -43,12 +46,12 @@ MALFORMED = (AMQTTError, MQTTError, CodecError, NoDataError, ValueError, struct.
 
 
 class RefusalError(Exception):
-    """The connection is closed, for a cause that the operator should hear of."""
+    """The broker closes the connection, for a cause that belongs in the operator's log."""
 
 
 @dataclass(frozen=True)
 class BrokerState:
-    """What all connections share."""
+    """This holds what all of the broker's connections share."""
 
     accounts: Accounts
     inputs: Filters
@@ -59,7 +62,7 @@ class BrokerState:
 
 @dataclass(slots=True)
 class PendingAck:
-    """A PUBACK or PUBREC. They leave in the order of their messages, each once it is `ready`."""
+    """This is a PUBACK or PUBREC that waits to be sent. They leave in order, each once it is `ready`."""
 
     packet: bytes
     wake: Callable[[], None]
@@ -67,7 +70,7 @@ class PendingAck:
 
 
 class Stream:
-    """Serves small reads from a chunk, and times only those that wait."""
+    """A stream serves small reads from one large chunk, so that only the reads that wait need a timeout."""
 
     def __init__(self, reader: asyncio.StreamReader) -> None:
         self.timeout_s: float | None = CONNECT_TIMEOUT_S
@@ -75,6 +78,7 @@ class Stream:
         self._chunk = BytesIO()
 
     async def read(self, n: int) -> bytes:
+        """Return exactly `n` bytes, or raise `EOFError` if the client hangs up first."""
         data = self._chunk.read(n)
         if len(data) == n:
             return data
@@ -90,17 +94,20 @@ class Stream:
 
 
 class ClientConnection:
+    """A connection reads one client's packets, while a second task sends its acknowledgements and messages."""
+
     session: Session
 
     def __init__(self, broker: BrokerState, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._broker, self._stream, self._writer = broker, Stream(reader), writer
         self._acks: deque[PendingAck] = deque()
         self._will: tuple[Message, bool] | None = None
-        self._wanted = asyncio.Event()
+        self._has_output = asyncio.Event()
         self._known_topics: dict[str, bool] = {}
         self._replaced = False
 
     async def serve(self) -> None:
+        """Sign the client in, and handle its packets until it disconnects."""
         await self._connect()
         sender = asyncio.create_task(self._send_forever())
         try:
@@ -112,7 +119,8 @@ class ClientConnection:
 
     @property
     def is_idle(self) -> bool:
-        return self.session.is_idle and not self._wanted.is_set()
+        """Return whether everything for this client has been sent and confirmed."""
+        return self.session.is_idle and not self._has_output.is_set()
 
     async def _header(self) -> Any:
         first, digit = await self._stream.read(2)
@@ -161,16 +169,17 @@ class ClientConnection:
         return RefusalError(cause)
 
     def _join(self, new: Session) -> None:
+        """Start or resume the client's session, closing any earlier connection that has it."""
         if earlier := self._broker.connections.get(new.key):
             earlier._replaced = True
             earlier._leave()
             earlier._writer.transport.abort()
         self.session = self._broker.router.join(new)
-        self.session.wake = self._wanted.set
+        self.session.wake = self._has_output.set
         self._broker.connections[new.key] = self
         self._writer.write(connack.ConnackPacket.build(self.session is not new, connack.CONNECTION_ACCEPTED).to_bytes())
         self._writer.write(b"".join(self.session.unconfirmed()))
-        self._wanted.set()
+        self._has_output.set()
 
     def _leave(self) -> None:
         if self._broker.connections.get(self.session.key) is self:
@@ -181,12 +190,13 @@ class ClientConnection:
                 self._accept(message, retain, None, message.topic in self._broker.inputs)
 
     async def _handle(self, header: Any) -> bool:
+        """Handle one packet, and return whether the connection goes on."""
         if header.packet_type == packet.PUBLISH:
             await self._on_publish(header)
             return True
         if header.packet_type == packet.PUBACK and header.remaining_length == 2:
             self.session.confirm(int.from_bytes(await self._body(header)))
-            self._wanted.set()
+            self._has_output.set()
             return True
         request = await self._decode(header)
         match header.packet_type:
@@ -206,7 +216,7 @@ class ClientConnection:
                 return False
             case _:
                 raise RefusalError("it sent a packet that the protocol does not allow there")
-        self._wanted.set()
+        self._has_output.set()
         return True
 
     async def _on_publish(self, header: Any) -> None:
@@ -220,13 +230,16 @@ class ClientConnection:
         topic, packet_id, payload = _split_publish(await self._body(header), qos)
         is_input, ack = self._is_input(topic), None
         if qos:
-            self._acks.append(ack := PendingAck(ACK_HEADERS[qos] + packet_id, self._wanted.set, not is_input))
+            self._acks.append(ack := PendingAck(ACK_HEADERS[qos] + packet_id, self._has_output.set, not is_input))
             if ack.ready:
-                self._wanted.set()
+                self._has_output.set()
         self._accept(Message(topic, payload, min(qos, 1)), retain, ack, is_input)
 
     def _is_input(self, topic: str) -> bool:
-        """Refuses a topic that this client may not write. A PUBACK would say that the message was stored."""
+        """Return whether the topic is the engine's input.
+
+        A topic that this client may not write closes the connection, since a PUBACK would say that it was stored.
+        """
         if topic not in self._known_topics:
             if not _fits(TOPIC, topic) or not self.session.rights.may_write(topic):
                 raise RefusalError(f"it may not publish to {topic[:100]!r}")
@@ -253,14 +266,14 @@ class ClientConnection:
             await self._writer.drain()
 
     async def _send_forever(self) -> None:
-        while await self._wanted.wait() and not self._writer.is_closing():
+        while await self._has_output.wait() and not self._writer.is_closing():
             output = bytearray()
             while self._acks and self._acks[0].ready:
                 output += self._acks.popleft().packet
             while len(output) < CHUNK_BYTES and (outgoing := self.session.next_packet()):
                 output += outgoing
             if len(output) < CHUNK_BYTES:
-                self._wanted.clear()
+                self._has_output.clear()
             self._writer.write(output)
             try:
                 await self._writer.drain()
@@ -269,7 +282,10 @@ class ClientConnection:
 
 
 def _split_publish(body: bytes, qos: int) -> tuple[str, bytes, bytes]:
-    """The topic, message id and payload. amqtt would let a topic that is not UTF-8 through under another name."""
+    """Return the topic, message id and payload.
+
+    amqtt would let a topic that is not UTF-8 through under another name.
+    """
     topic_end = 2 + int.from_bytes(body[:2])
     id_end = topic_end + 2 if qos else topic_end
     if id_end > len(body):

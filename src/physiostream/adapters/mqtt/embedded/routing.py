@@ -1,4 +1,4 @@
-"""The embedded broker's subscriptions, retained messages and queues. All are in memory, and all are bounded."""
+"""Route messages to the embedded broker's subscribers. Sessions and retained messages are in memory, and bounded."""
 
 import logging
 from collections import deque
@@ -13,16 +13,18 @@ log = logging.getLogger(__name__)
 
 IN_FLIGHT = 1000
 QUEUED_BYTES = 32 * 2**20
-"""For each subscriber. Past this it loses its oldest messages, and holds up nobody else."""
+"""Each subscriber may have this much queued. Past it, it loses its oldest messages and holds up nobody else."""
 CLIENT_RETAINED_BYTES = 32 * 2**20
-"""What clients may have retained, in all. The engine's own messages are bounded by its subjects."""
+"""All clients together may retain this much. The engine's own retained messages are bounded by its subjects."""
 ABSENT_SESSIONS = 1000
 SUBSCRIPTIONS = 1000
-"""For each session."""
+"""Each session may have this many topic filters."""
 _REMEMBERED_TOPICS = 50_000
 
 
 class Message(NamedTuple):
+    """This is one message on its way to subscribers."""
+
     topic: str
     payload: bytes
     qos: int
@@ -30,11 +32,12 @@ class Message(NamedTuple):
 
     @property
     def size(self) -> int:
+        """Return roughly how many bytes of memory the message takes."""
         return len(self.topic) + len(self.payload) + 200  # with Python's objects around them
 
 
 class Session:
-    """What one client has subscribed to and has yet to get. It may outlast a connection."""
+    """A session holds one client's subscriptions and undelivered messages. It may outlast a connection."""
 
     def __init__(self, rights: Rights, client_id: str, persistent: bool) -> None:
         self.rights = rights
@@ -42,7 +45,7 @@ class Session:
         self.persistent = persistent
         self.filters: set[str] = set()
         self.wake: Callable[[], None] | None = None
-        """Tells its connection, if it has one, that there is something to send."""
+        """Calling this signals the connection that there is something to send. It is None while the client is away."""
         self._snapshot: dict[str, Message] = {}
         self._snapshot_order: deque[str] = deque()
         self._queue: deque[Message] = deque()
@@ -52,6 +55,7 @@ class Session:
         self._warned = False
 
     def put(self, message: Message) -> None:
+        """Queue a message, dropping the oldest if there is no room. An absent client gets no QoS 0 messages."""
         if not self.wake and not message.qos:
             return
         self._queue.append(message)
@@ -65,12 +69,13 @@ class Session:
             self.wake()
 
     def put_retained(self, message: Message) -> None:
-        """These wait apart from the queue, one for each topic, so that a large cohort's all arrive."""
+        """Queue a retained message. These wait apart, one for each topic, so that all of a large cohort's arrive."""
         if message.topic not in self._snapshot:
             self._snapshot_order.append(message.topic)
         self._snapshot[message.topic] = message
 
     def next_packet(self) -> bytes | None:
+        """Return the next PUBLISH to send, or None if there is none or too many are unconfirmed."""
         if len(self._in_flight) >= IN_FLIGHT or not (self._snapshot or self._queue):
             return None
         if self._snapshot:
@@ -88,22 +93,27 @@ class Session:
         return _encode(message, packet_id)
 
     def unconfirmed(self) -> list[bytes]:
+        """Return the packets that were sent but not confirmed, marked as duplicates, to send on a new connection."""
         return [_encode(message, packet_id, again=True) for packet_id, message in self._in_flight.items()]
 
     def confirm(self, packet_id: int) -> None:
+        """Forget a message that the client has acknowledged."""
         if message := self._in_flight.pop(packet_id, None):
             self._bytes -= message.size
 
     @property
     def is_idle(self) -> bool:
+        """Return whether no message is waiting or unconfirmed."""
         return not (self._queue or self._snapshot or self._in_flight)
 
 
 Subscribers = tuple[tuple[Session, int], ...]
-"""The sessions that get a topic's messages, each with its QoS."""
+"""These sessions get a topic's messages, each at its own QoS."""
 
 
 class Router:
+    """The router matches topics to sessions, and keeps the retained messages."""
+
     def __init__(self) -> None:
         self._sessions: dict[tuple[str, str], Session] = {}
         self._absent: dict[tuple[str, str], Session] = {}
@@ -115,7 +125,7 @@ class Router:
         self._client_retained_bytes = 0
 
     def join(self, new: Session) -> Session:
-        """The session that this client left behind, if both are persistent; else `new`."""
+        """Return the session that this client left behind if both are persistent, and otherwise register `new`."""
         self._absent.pop(new.key, None)
         if old := self._sessions.get(new.key):
             if old.persistent and new.persistent:
@@ -125,6 +135,7 @@ class Router:
         return new
 
     def leave(self, session: Session) -> None:
+        """Detach a session from its connection. A persistent one is kept, until too many others are absent."""
         session.wake = None
         if not session.persistent or (not session.filters and session.is_idle):
             self._forget(session)
@@ -134,6 +145,7 @@ class Router:
             self._forget(self._absent.pop(next(iter(self._absent))))
 
     def subscribe(self, session: Session, topic_filter: str, qos: int) -> bool:
+        """Add a subscription, and queue its retained messages. Return False if the session has too many."""
         if topic_filter not in session.filters and len(session.filters) >= SUBSCRIPTIONS:
             return False
         session.filters.add(topic_filter)
@@ -147,6 +159,7 @@ class Router:
         return True
 
     def unsubscribe(self, session: Session, topic_filter: str) -> None:
+        """Remove a subscription, if the session has it."""
         if topic_filter in session.filters:
             session.filters.remove(topic_filter)
             self._by_topic.clear()
@@ -155,13 +168,14 @@ class Router:
                 del self._subscribers[topic_filter], self._matcher[topic_filter]
 
     def route(self, message: Message) -> None:
+        """Queue a message for each session that subscribes to its topic and may read it."""
         if (subscribers := self._by_topic.get(message.topic)) is None:
             subscribers = self._find_subscribers(message.topic)
         for session, qos in subscribers:
             session.put(message if qos >= message.qos else Message(message.topic, message.payload, qos))
 
     def retain(self, message: Message, *, from_client: bool = False) -> None:
-        """An empty payload clears the topic. So does a client's message for which there is no room."""
+        """Retain a message. An empty payload clears the topic, as does a client's message that does not fit."""
         self._client_retained_bytes -= self._client_retained.pop(message.topic, 0)
         if not message.payload or (from_client and self._client_retained_bytes + message.size > CLIENT_RETAINED_BYTES):
             self._retained.pop(message.topic, None)
@@ -195,7 +209,7 @@ class Router:
 
 
 def _encode(message: Message, packet_id: int | None, *, again: bool = False) -> bytes:
-    """amqtt's `PublishPacket` would cost more than all else that a delivery does."""
+    """Return a PUBLISH packet. amqtt's `PublishPacket` would cost more than all else that a delivery does."""
     topic = message.topic.encode()
     body = len(topic).to_bytes(2) + topic + (packet_id.to_bytes(2) if packet_id else b"") + message.payload
     header, size = [PUBLISH << 4 | again << 3 | message.qos << 1 | message.retained], len(body)

@@ -1,4 +1,4 @@
-"""One connection to an outside broker."""
+"""Manage one connection to an outside broker, from CONNECT until it closes."""
 
 import asyncio
 import logging
@@ -18,22 +18,22 @@ log = logging.getLogger(__name__)
 
 KEEPALIVE_S = 30
 IN_FLIGHT = 10_000
-"""Published and not yet confirmed: well short of the 65,535 message ids."""
+"""This many messages may be published and not yet confirmed, which is well short of the 65,535 message ids."""
 BACKLOG = 200_000
-"""Published beyond that, by a caller that had room when its batch began. Past this the connection is given up."""
+"""This many more may wait, from a caller that had room when its batch began. Past this the connection is given up."""
 
 OnSent = Callable[[], None] | None
 
 
 class BrokerConnection(asyncio.BufferedProtocol):
-    """Message ids and unconfirmed messages mean nothing on the next connection, so they live and die here."""
+    """A connection owns its message ids and unconfirmed messages, since they mean nothing on the next one."""
 
     def __init__(self, endpoint: Endpoint, client_id: str, topics: Sequence[str], will: str, inbox: Inbox) -> None:
         self._loop = asyncio.get_running_loop()
         self.subscribed: asyncio.Future[None] = self._loop.create_future()
         self.accepted = False
         self.overflowed = False
-        """Input was let go for want of room. The broker sends it again on the next connection."""
+        """This says that input was dropped for lack of room. The broker sends it again on the next connection."""
         self._endpoint, self._topics, self._inbox = endpoint, topics, inbox
         self._buffer = memoryview(b"")
         self._in_flight: dict[int, OnSent] = {}
@@ -50,9 +50,11 @@ class BrokerConnection(asyncio.BufferedProtocol):
 
     @property
     def has_room(self) -> bool:
+        """Return whether the broker has accepted the connection, and is keeping up with what is published."""
         return self.accepted and self._writable and len(self._in_flight) < IN_FLIGHT
 
     def publish(self, topic: str, payload: bytes, retain: bool, on_sent: OnSent) -> None:
+        """Send a message at QoS 1, or add it to the backlog. It is dropped unless the connection is accepted."""
         if not self.accepted:
             return
         if len(self._in_flight) < IN_FLIGHT:
@@ -65,39 +67,45 @@ class BrokerConnection(asyncio.BufferedProtocol):
             self.abort()
 
     def acknowledge(self, messages: Sequence[Incoming]) -> None:
+        """Send a PUBACK for each of these messages that arrived on this connection."""
         for message in messages:
             if message.token and message.token[0] is self:
                 self._codec.ack(message.token[1], 1)
         self._flush_soon()
 
     def keep_alive(self) -> None:
+        """Send a ping if one is due, and abort if the broker has stopped answering."""
         if self._codec.loop_misc() or not self._codec.socket():
             self.abort()
         self._flush()
 
     def disconnect(self) -> None:
-        """Say goodbye, so that the will is not sent. The broker closes its side."""
+        """Send DISCONNECT, so that the will is not published. The broker then closes its side."""
         self.accepted = False
         self._codec.disconnect()
         self._flush()
 
     def abort(self) -> None:
+        """Drop the connection at once, which makes the broker publish the will."""
         self._resolve(ConnectionAbortedError("the engine gave up the connection"))
         self.accepted = False
         if self._transport:
             self._transport.abort()
 
     async def wait_closed(self, seconds: float) -> bool:
+        """Wait at most `seconds` for the connection to close, and return whether it has."""
         await asyncio.wait([self._closed], timeout=seconds)
         return self._closed.done()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        """Send CONNECT as soon as asyncio has opened the socket."""
         self._transport = cast(asyncio.Transport, transport)  # asyncio has set TCP_NODELAY
         self._buffer = memoryview(bytearray(BATCH_BYTES))
         self._codec.connect(self._endpoint.host, self._endpoint.port, KEEPALIVE_S)
         self._flush()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        """Forget everything unconfirmed, and fail `subscribed` if it is still pending."""
         if self._endpoint.tls and not self.accepted:  # TLS 1.3 refuses a client only after the handshake seems done
             self._resolve(UserError(f"{self._endpoint} hung up after the TLS handshake. Check cert_file and key_file"))
         self._resolve(exc or ConnectionResetError())
@@ -109,9 +117,11 @@ class BrokerConnection(asyncio.BufferedProtocol):
         self._closed.set_result(None)
 
     def get_buffer(self, sizehint: int) -> memoryview:
+        """Return the buffer into which asyncio reads."""
         return self._buffer
 
     def buffer_updated(self, nbytes: int) -> None:
+        """Decode the bytes that asyncio has read, and hand their messages to the listener."""
         if not self._codec.feed(self._buffer[:nbytes]):
             self._resolve(ConnectionError("it does not answer in MQTT 3.1.1"))
             self.abort()
@@ -119,9 +129,11 @@ class BrokerConnection(asyncio.BufferedProtocol):
         self._flush()
 
     def pause_writing(self) -> None:
+        """Note that the socket's write buffer is full."""
         self._writable = False
 
     def resume_writing(self) -> None:
+        """Note that the socket's write buffer has room again."""
         self._writable = True
 
     def _on_connack(self, _client: Any, _userdata: Any, _flags: Any, reason: ReasonCode, _properties: Any) -> None:
@@ -153,6 +165,7 @@ class BrokerConnection(asyncio.BufferedProtocol):
             on_sent()
 
     def _resolve(self, error: Exception | None) -> None:
+        """Complete `subscribed` with an error or with success, unless it is already done."""
         if self.subscribed.done():
             return
         if error:

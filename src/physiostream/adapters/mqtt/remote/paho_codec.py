@@ -1,4 +1,4 @@
-"""paho's client as a state machine over bytes, so that asyncio can own the socket.
+"""Use paho's client as a state machine over bytes, so that asyncio can own the socket.
 
 This is the only module that touches paho's private names. paho still frames, encodes and decodes every packet, and
 keeps the connection alive. Left out is what it builds around each message for threads and for MQTT 5 (a lock, a
@@ -22,7 +22,10 @@ class _NoSocket:
 
 
 class PahoCodec(client.Client):
-    """One connection's MQTT 3.1.1, in a persistent session. Bytes go in by `feed` and come out in `output`."""
+    """A codec speaks MQTT 3.1.1 for one connection of a persistent session.
+
+    Bytes go in through `feed`, and come out in `output`.
+    """
 
     def __init__(
         self, client_id: str, on_input: Callable[[str, bytes, bool, int], None], on_puback: Callable[[int], None]
@@ -36,7 +39,7 @@ class PahoCodec(client.Client):
         self._on_puback = on_puback
 
     def feed(self, data: memoryview) -> bool:
-        """Handle what arrived. False if the connection cannot go on."""
+        """Handle the bytes that arrived, and return whether the connection can go on."""
         stream, size = BytesIO(data), len(data)
 
         def receive(bufsize: int) -> bytes:
@@ -51,7 +54,7 @@ class PahoCodec(client.Client):
         return True
 
     def send(self, topic: str, payload: bytes, retain: bool) -> int:
-        """Publish at QoS 1, once, and give the message id. The caller keeps fewer than 65,535 in flight."""
+        """Publish once at QoS 1, and return the message id. The caller keeps fewer than 65,535 in flight."""
         mid = self._mid_generate()
         self._send_publish(mid, topic.encode(), payload, 1, retain)
         return mid

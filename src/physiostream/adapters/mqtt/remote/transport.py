@@ -1,4 +1,4 @@
-"""The engine's connection to a broker that runs elsewhere."""
+"""Keep the engine connected to a broker that runs elsewhere."""
 
 import asyncio
 import logging
@@ -21,7 +21,7 @@ LONGEST_RETRY_S = 5.0
 
 
 class RemoteBroker:
-    """A persistent session: the broker keeps each message until it is acknowledged, across restarts of the engine."""
+    """This transport has a persistent session, so the broker keeps unacknowledged input while the engine restarts."""
 
     def __init__(self, settings: MqttSettings, client_id: str, topics: Sequence[str]) -> None:
         self.endpoint = settings.endpoint()
@@ -35,10 +35,11 @@ class RemoteBroker:
 
     @property
     def can_publish(self) -> bool:
+        """Return whether there is a connection, and it has room."""
         return self._connection is not None and self._connection.has_room
 
     async def start(self, listener: Listener) -> None:
-        """Make one attempt, which raises if the broker refuses us. A broker that is away is tried until it answers."""
+        """Try once to connect, and raise if the broker refuses. One that is unreachable is retried until it answers."""
         self._listener = listener
         connected = await self._connect()
         self._task = asyncio.create_task(self._stay_connected())
@@ -46,31 +47,35 @@ class RemoteBroker:
             listener.on_connect()
 
     def acknowledge(self, messages: Sequence[Incoming]) -> None:
+        """Acknowledge these messages. Any from an earlier connection will come again, as duplicates."""
         if self._connection:
             self._connection.acknowledge(messages)
 
     def publish(
         self, topic: str, payload: bytes, *, retain: bool = False, on_sent: Callable[[], None] | None = None
     ) -> None:
+        """Send a message at QoS 1. Without a connection it is dropped, and `on_sent` is not called."""
         if self._connection:
             self._connection.publish(topic, payload, retain, on_sent)
 
     def pause(self) -> None:
+        """Stop handing input to the listener. What does not fit in the inbox stays with the broker."""
         self._inbox.paused = True
 
     def resume(self) -> None:
+        """Hand input to the listener again."""
         self._inbox.resume()
 
     async def stop(self) -> None:
+        """Publish the offline status, wait briefly for the broker to confirm it, and disconnect."""
         self.pause()
         if self._task:
             self._task.cancel()
             await asyncio.wait([self._task])
         if connection := self._connection:
             if connection.accepted:
-                connection.publish(
-                    self._status_topic, OFFLINE, True, connection.disconnect
-                )  # confirmed after all before it
+                # The broker confirms in order, so once it has this it has everything before it.
+                connection.publish(self._status_topic, OFFLINE, True, connection.disconnect)
                 await connection.wait_closed(STOP_TIMEOUT_S)
             connection.abort()
             await connection.wait_closed(STOP_TIMEOUT_S)
@@ -80,7 +85,7 @@ class RemoteBroker:
         while True:
             if self._connection:
                 since = loop.time()
-                await self._watch(self._connection)
+                await self._supervise(self._connection)
                 self._connection = None
                 if loop.time() - since > LONGEST_RETRY_S:  # a connection that drops at once is no reason to hurry
                     delay = FIRST_RETRY_S
@@ -92,7 +97,8 @@ class RemoteBroker:
             except UserError as error:
                 self._report(str(error))
 
-    async def _watch(self, connection: BrokerConnection) -> None:
+    async def _supervise(self, connection: BrokerConnection) -> None:
+        """Keep a connection alive until it ends. After an overflow, end it so that the broker resends the input."""
         while not await connection.wait_closed(TICK_S):
             connection.keep_alive()
             if connection.overflowed and connection.accepted and not self._inbox.paused:
@@ -100,6 +106,7 @@ class RemoteBroker:
         self._report(f"the connection to {self.endpoint} has ended")
 
     async def _connect(self) -> bool:
+        """Try once to connect, and return whether it worked. Raise a `UserError` if the config is at fault."""
         try:
             await self._subscribe()
         except ssl.SSLCertVerificationError as error:
@@ -119,7 +126,7 @@ class RemoteBroker:
 
     async def _subscribe(self) -> None:
         endpoint, loop = self.endpoint, asyncio.get_running_loop()
-        # Kept at once: the session's queued messages come before the subscription is confirmed, and need answers.
+        # Keep it at once: the session's queued messages come before the subscription is confirmed, and need PUBACKs.
         self._connection = connection = BrokerConnection(
             endpoint, self._client_id, self._topics, self._status_topic, self._inbox
         )

@@ -1,4 +1,4 @@
-"""Who has which partition. PostgreSQL's advisory locks decide.
+"""Decide which worker owns each partition, with PostgreSQL's advisory locks.
 
 A partition belongs to the session that holds its lock, and its engine writes through that session alone. That is the
 fence: the lock, the open transaction and the means to commit it all end together. A worker that dies loses its sessions
@@ -23,7 +23,7 @@ _HELD = (
 
 
 class _Session(Postgres):
-    """One connection, with locks that a new one would not have."""
+    """A session never reconnects, because a new connection would not hold its locks."""
 
     def __init__(self, url: str, worker: str, lease_ms: int) -> None:
         super().__init__(url, worker)
@@ -31,10 +31,11 @@ class _Session(Postgres):
 
     @property
     def is_over(self) -> bool:
+        """Return whether the connection is known to be closed."""
         return self._connection.closed
 
     def is_current(self) -> bool:
-        """Whether it is too soon for anybody to have ended it. After a pause, it is not until the server answers."""
+        """Return whether the server answered so recently that no other worker can have ended this session."""
         return not self.is_over and time.monotonic() - self._heard_at < self._lease_s
 
     def read(self, sql: str, *parameters: Any) -> list[Any]:
@@ -48,12 +49,13 @@ class _Session(Postgres):
 
 
 class Lease(_Session):
-    """The store as one partition sees it. Views hide the others' rows, so the engine's queries need no change."""
+    """A lease is the store as one partition sees it. Views hide the other rows, so the engine's SQL needs no change."""
 
     partition: int
 
     @classmethod
     def take(cls, url: str, worker: str, lease_ms: int, partition: int) -> Self | None:
+        """Return a lease on the partition, or None if another session holds it."""
         lease = cls(url, worker, lease_ms)
         try:
             if lease.read("SELECT pg_try_advisory_lock(?, ?)", _PARTITION, partition)[0][0]:
@@ -76,31 +78,37 @@ class Lease(_Session):
 
 @dataclass(frozen=True)
 class ClusterState:
+    """This says which workers are running, and which partitions have an owner."""
+
     workers: list[int]
-    """Each by the process id of its session, in order."""
+    """These are the process ids of the workers' membership sessions, in order."""
     owned: set[int]
 
     @classmethod
     def of(cls, database: Database) -> Self:
+        """Read the state from the advisory locks that are held now."""
         locks = database.read(_HELD)
         workers = sorted(pid for kind, _, pid in locks if kind == _MEMBER)
         return cls(workers, {number for kind, number, _ in locks if kind == _PARTITION})
 
 
 class Membership(_Session):
-    """A worker counts for as long as this is open."""
+    """A worker is a member of the cluster for as long as this session is open."""
 
     def __init__(self, url: str, worker: str, lease_ms: int) -> None:
         super().__init__(url, worker, lease_ms)
         self._pid: int = self.read("SELECT pg_backend_pid(), pg_advisory_lock_shared(?, 0)", _MEMBER)[0][0]
 
-    def share(self, census: ClusterState, partitions: int) -> int:
-        """How many partitions this worker should have. All the shares add up, and differ by one at most."""
-        each, left = divmod(partitions, len(census.workers))
-        return each + (census.workers.index(self._pid) < left)
+    def share(self, state: ClusterState, partitions: int) -> int:
+        """Return how many partitions this worker should have. All the shares add up, and differ by one at most."""
+        each, left = divmod(partitions, len(state.workers))
+        return each + (state.workers.index(self._pid) < left)
 
-    def evict_the_silent(self) -> set[str]:
-        """Give their names. Their open transactions roll back, and their row locks go."""
+    def evict_expired(self) -> set[str]:
+        """End other workers' sessions that have been silent for longer than the lease, and return those workers' names.
+
+        Their open transactions roll back, and their row locks are released.
+        """
         rows = self.read(
             "SELECT application_name, pg_terminate_backend(pid) FROM pg_stat_activity"
             f" WHERE pid IN (SELECT pid FROM ({_HELD}) AS held) AND wait_event_type = 'Client'"
@@ -111,6 +119,6 @@ class Membership(_Session):
         return {name for name, _ in rows}
 
     def leave(self) -> ClusterState:
-        """Give who is left. Of two that leave together, at least one finds nobody."""
+        """Leave the cluster, and return who remains. Of two workers that leave together, at least one finds nobody."""
         self.read("SELECT pg_advisory_unlock_all()")
         return ClusterState.of(self)

@@ -30,14 +30,14 @@ _KEYS = {
 
 
 def move(source: Path | str, url: str) -> dict[str, int]:
-    """All or nothing, and the source stays as it is. Give the number of rows in each table."""
+    """Copy a store in one transaction, leaving the source as it is. Return the number of rows in each table."""
     with _at_rest(source) as old, closing(create_postgres(url)) as new:
         new.write("LOCK TABLE facts")
         if metadata(new, "partitions") or metadata(new, "id"):
             raise UserError("that database has been used already; move into a new one, before any worker starts")
         old.read(SNAPSHOT)
         counts = {table: _copy(old, new, table) for table in _KEYS}
-        # These speak for one engine or partition, and the new ones make their own. A kept message has no other copy.
+        # These describe one engine or partition, and the new ones write their own. A dead letter has no other copy.
         new.write("DELETE FROM notes WHERE subject IN (?, ?) AND kind <> ?", *NOBODY, DEAD_LETTERS.name)
         for key, value in old.read("SELECT key, value FROM facts WHERE key <> 'partitions'"):
             set_metadata(new, key, value)
@@ -48,7 +48,7 @@ def move(source: Path | str, url: str) -> dict[str, int]:
 
 @contextmanager
 def _at_rest(source: Path | str) -> Iterator[Database]:
-    """What a running engine took in meanwhile would be left behind."""
+    """Open the source only if no engine is using it, since whatever that took in meanwhile would be left behind."""
     if isinstance(source, Path):
         open_sqlite_shared(source).close()
         with open_exclusive(source) as file:

@@ -7,16 +7,16 @@ from physiostream.adapters.store.postgres.database import LOCKS, Postgres
 from physiostream.adapters.store.schema import metadata, set_metadata
 
 DIVIDED = ("series", "notes", "outbox", "requests")
-"""The tables that an engine reads without naming a subject. Their rows carry their partition, as `part`."""
+"""An engine reads these tables without naming a subject, so their rows carry their partition, as `part`."""
 OWN_PARTITION = "physiostream.partition"
-"""The setting that says which partition a session holds."""
+"""This PostgreSQL setting says which partition a session holds."""
 _FNV_OFFSET, _FNV_PRIME = 2166136261, 16777619
 _NUMBERING = LOCKS + 1
 
 
 @lru_cache(maxsize=2**17)
 def partition_of(subject: str, partitions: int) -> int:
-    """What NATS's `partition` mapping gives: the remainder of a 32-bit FNV-1a hash."""
+    """Return a subject's partition as NATS's `partition` mapping does: the remainder of a 32-bit FNV-1a hash."""
     digest = _FNV_OFFSET
     for byte in subject.encode():
         digest = (digest ^ byte) * _FNV_PRIME % 2**32
@@ -24,7 +24,7 @@ def partition_of(subject: str, partitions: int) -> int:
 
 
 def divide(database: Postgres, partitions: int) -> None:
-    """The first worker does it, and the others check that they agree."""
+    """Divide the store into partitions. The first worker does it, and the others check that their number agrees."""
     database.write("SELECT pg_advisory_xact_lock(?, 0)", LOCKS)
     if (found := metadata(database, "partitions")) is None:
         database.write(_functions(partitions))
@@ -57,7 +57,7 @@ def _functions(partitions: int) -> str:
 
 
 def _part_column(table: str) -> str:
-    """A partition's rows are its own. Anybody else's, such as a request, go to their subject's partition."""
+    """Return SQL that adds `part` to a table. A lease's rows get its partition, and any others get their subject's."""
     return f"""
     ALTER TABLE {table} ADD COLUMN part INTEGER;
     UPDATE {table} SET part = partition_of(subject);
@@ -67,7 +67,7 @@ def _part_column(table: str) -> str:
 
 
 def _copies_of_unowned_notes(partitions: int) -> str:
-    """A kept message whose subjects could not be read may be any partition's. Each keeps it as `key#partition`."""
+    """Return SQL that copies each dead letter with unknown subjects to every partition, as `key#partition`."""
     return f"""
     CREATE TEMPORARY TABLE unowned ON COMMIT DROP AS
         SELECT DISTINCT ON (1, 2) kind, split_part(key, '#', 1) AS key, data FROM notes WHERE subject = '';
