@@ -10,7 +10,7 @@ import pandas as pd
 import typer
 
 from physiostream.adapters.cli.options import Format
-from physiostream.adapters.cli.training import deliver
+from physiostream.adapters.cli.train_common import deliver
 from physiostream.estimators.motor.tap_fit import figures, fit, held_out
 from physiostream.estimators.motor.tapping import TapScorer
 

@@ -5,7 +5,7 @@ from engines import Device, EngineProcess
 from support import START, cli, printed, wait_until
 
 from physiostream.adapters.live.requests import Erase
-from physiostream.adapters.offline.imports import jobs, loading
+from physiostream.adapters.offline.imports import loading, operations
 from physiostream.adapters.runtime.engine_access import engine_at
 from physiostream.adapters.store.exports import exported
 from physiostream.adapters.store.reader import Reader
@@ -27,7 +27,7 @@ def tallied(answers):
 
 
 def load(samples, folder):
-    return tallied(jobs.load_files(samples, folder, None))
+    return tallied(operations.load_files(samples, folder, None))
 
 
 def contents(folder):
@@ -51,13 +51,13 @@ def test_a_dry_run_foretells_the_import_and_changes_nothing(tmp_path, small_batc
     file += [glucose(step) for step in range(101, 200, 2)] + [glucose(151, 55), glucose(3, subject="gone")]
     file = sorted([*file, glucose(10**8)], key=lambda sample: sample.time)
     before = (tmp_path / "physiostream.db").read_bytes()
-    assert tallied(jobs.dry_run_files(file, tmp_path, None)) == (150, 40 + 50, 10 + 1, 2)
+    assert tallied(operations.dry_run_files(file, tmp_path, None)) == (150, 40 + 50, 10 + 1, 2)
     assert (tmp_path / "physiostream.db").read_bytes() == before
     assert load(file, tmp_path) == (150, 90, 11, 2)
 
 
 def test_a_dry_run_makes_no_store(tmp_path):
-    assert tallied(jobs.dry_run_files([glucose(1), glucose(1)], tmp_path / "new", None)) == (1, 1, 0, 0)
+    assert tallied(operations.dry_run_files([glucose(1), glucose(1)], tmp_path / "new", None)) == (1, 1, 0, 0)
     assert not (tmp_path / "new").exists()
 
 
@@ -67,23 +67,23 @@ def test_late_history_gives_the_readings_of_one_import_and_undo_takes_back_only_
         glucose(step, 45 if 20 < step < 30 else None, device=device) for step in range(120) for device in ("", "b")
     ]
     load(recent, tmp_path / "two")
-    before, (first,) = contents(tmp_path / "two"), jobs.list_imports(tmp_path / "two")
+    before, (first,) = contents(tmp_path / "two"), operations.list_imports(tmp_path / "two")
     assert load(history, tmp_path / "two") == (220, 20, 0, 0)
     load(history + recent[20:], tmp_path / "one")
     assert contents(tmp_path / "two") == contents(tmp_path / "one") != before
-    (second,) = [one for one in jobs.list_imports(tmp_path / "two") if one != first]
+    (second,) = [one for one in operations.list_imports(tmp_path / "two") if one != first]
     assert (second["samples"], second["from"], second["signals"]) == (220, "2026-01-01T09:00:00Z", ["glucose"])
-    assert jobs.undo_import(second["name"], tmp_path / "two", None) == 220
+    assert operations.undo_import(second["name"], tmp_path / "two", None) == 220
     assert contents(tmp_path / "two") == before
-    assert jobs.list_imports(tmp_path / "two") == [first]
+    assert operations.list_imports(tmp_path / "two") == [first]
 
 
 def test_an_import_that_was_cut_short_can_be_undone(tmp_path, small_batches):
-    answers = jobs.load_files([glucose(step) for step in range(100)], tmp_path, None)
+    answers = operations.load_files([glucose(step) for step in range(100)], tmp_path, None)
     next(answers)
     answers.close()
-    (cut,) = jobs.list_imports(tmp_path)
-    assert jobs.undo_import(cut["name"], tmp_path, None) == cut["samples"] == 41
+    (cut,) = operations.list_imports(tmp_path)
+    assert operations.undo_import(cut["name"], tmp_path, None) == cut["samples"] == 41
     assert contents(tmp_path) == [[], [], []]
 
 

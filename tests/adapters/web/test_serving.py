@@ -11,7 +11,7 @@ from physiostream.adapters.config.http import HttpSettings
 from physiostream.adapters.config.load import Config
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.store.sqlite import open_exclusive
-from physiostream.adapters.web import serving
+from physiostream.adapters.web.launch import serving
 
 
 @pytest.fixture

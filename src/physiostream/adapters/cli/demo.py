@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from rich.live import Live
 
 from physiostream.adapters import clock
-from physiostream.adapters.cli.board import Board
+from physiostream.adapters.cli.demo_board import Board
 from physiostream.adapters.cli.options import Format
 from physiostream.adapters.cli.output import live_printer
 from physiostream.adapters.config.load import Config

@@ -11,8 +11,8 @@ from typing import Any, Self, TypeVar, cast
 import msgspec
 
 from physiostream.adapters.client.connection import Connection
-from physiostream.adapters.client.listening import Reading, alert_in, reading_in, recent_alerts_in
-from physiostream.adapters.client.sending import Sender
+from physiostream.adapters.client.decoding import Reading, alert_in, reading_in, recent_alerts_in
+from physiostream.adapters.client.sender import Sender
 from physiostream.adapters.client.spool import Refusal, Spool
 from physiostream.adapters.errors import UserError
 from physiostream.monitor.events import Alert, Record

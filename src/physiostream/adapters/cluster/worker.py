@@ -29,7 +29,7 @@ from physiostream.adapters.store.postgres.leases import ClusterState, Lease, Mem
 from physiostream.adapters.store.postgres.partitions import divide
 from physiostream.adapters.store.schema import StoreError
 from physiostream.adapters.store.store import Store
-from physiostream.adapters.web import serving_store
+from physiostream.adapters.web.launch import serving_store
 from physiostream.monitor.engine import Clock, Engine
 from physiostream.monitor.times import SECOND
 

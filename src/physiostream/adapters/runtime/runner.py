@@ -17,7 +17,7 @@ from physiostream.adapters.live.transport import Transport
 from physiostream.adapters.notify import Notifier
 from physiostream.adapters.store.sqlite import open_exclusive
 from physiostream.adapters.store.store import Store
-from physiostream.adapters.web import serving
+from physiostream.adapters.web.launch import serving
 from physiostream.monitor.engine import Clock
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect
 from physiostream.adapters.config.http import HttpSettings
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.store.schema import Database, StoreError
-from physiostream.adapters.web import api, cohort, participant_api, status
+from physiostream.adapters.web import cohort, participant_api, staff_api, status
 from physiostream.adapters.web.auth import SameSiteOnly
 from physiostream.adapters.web.backend import Backend, Remembered
 from physiostream.adapters.web.responses import SCHEMAS, answer
@@ -52,7 +52,7 @@ def make_app(settings: HttpSettings, backend: Backend) -> FastAPI:
     app.state.backend, app.state.token, app.state.members = backend, settings.secret(), Remembered(cohort.members)
     app.add_middleware(SameSiteOnly, settings)
     app.include_router(participant_api.router)
-    app.include_router(api.router)
+    app.include_router(staff_api.router)
     app.mount("/static", StaticFiles(directory=_STATIC))
 
     @app.get("/", include_in_schema=False)

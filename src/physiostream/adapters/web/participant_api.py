@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from physiostream.adapters import clock
 from physiostream.adapters.live.requests import Post
-from physiostream.adapters.web.api import SubjectId
 from physiostream.adapters.web.auth import Participant
 from physiostream.adapters.web.backend import BackendDependency
 from physiostream.adapters.web.responses import answer, content, gives
+from physiostream.adapters.web.staff_api import SubjectId
 from physiostream.monitor.events import Reject
 from physiostream.monitor.ingest.decode import MAX_PAYLOAD_BYTES, parse_payload
 from physiostream.monitor.samples.sample import Message, RefusedError

@@ -60,7 +60,7 @@ def analyze(
     from physiostream.adapters.files import ReadOptions
     from physiostream.adapters.offline.analysis import Plan, analyze_samples
     from physiostream.adapters.offline.analysis.sources import from_files, from_store
-    from physiostream.adapters.offline.dask.runners import mapping
+    from physiostream.adapters.offline.dask.dispatch import mapping
 
     plan = Plan.of(load_config(config), sleep, meal or (), timezone)
     if files:

@@ -45,7 +45,7 @@ def import_files(
         raise UserError("--subject, --timezone and --date-order are for reading files; they narrow no list or undo")
     from physiostream.adapters.cli.import_report import ImportReport
     from physiostream.adapters.cli.sorted_files import SortedFiles
-    from physiostream.adapters.offline.imports.jobs import dry_run_files, list_imports, load_files, undo_import
+    from physiostream.adapters.offline.imports.operations import dry_run_files, list_imports, load_files, undo_import
     from physiostream.adapters.store.location import location_of
 
     location = location_of(data)

@@ -38,7 +38,7 @@ def replay(
     """Run the engine over files and print every event. Nothing is stored or sent."""
     from physiostream.adapters.cli.sorted_files import SortedFiles
     from physiostream.adapters.config.load import load_config
-    from physiostream.adapters.offline.dask.runners import replaying
+    from physiostream.adapters.offline.dask.dispatch import replaying
 
     settings, faults = load_config(config), 0
 

@@ -21,7 +21,7 @@ def appetite(
     style: FormatOption = Format.table,
 ) -> None:
     """Fit the appetite network, and show what hormones and earlier reports add on held-out people."""
-    from physiostream.adapters.cli.training import retrain
+    from physiostream.adapters.cli.train_common import retrain
     from physiostream.adapters.offline.training.appetite import SIGNALS_READ, train
 
     raise typer.Exit(retrain(train, SIGNALS_READ, files, timezone, date_order, output, style))

@@ -21,7 +21,7 @@ def forecast(
     style: FormatOption = Format.table,
 ) -> None:
     """Fit a forecaster for each signal in the files, and compare it with simpler ones on held-out people."""
-    from physiostream.adapters.cli.training import retrain
+    from physiostream.adapters.cli.train_common import retrain
     from physiostream.adapters.offline.training.forecast import SIGNALS_READ, train
 
     raise typer.Exit(retrain(train, SIGNALS_READ, files, timezone, date_order, output, style))

@@ -19,7 +19,7 @@ def imputer(
     style: FormatOption = Format.table,
 ) -> None:
     """Fit the network that estimates missing gut hormones, and compare it with the mean on held-out people."""
-    from physiostream.adapters.cli.training import retrain
+    from physiostream.adapters.cli.train_common import retrain
     from physiostream.adapters.offline.training.imputer import SIGNALS_READ, train
 
     raise typer.Exit(retrain(train, SIGNALS_READ, files, timezone, date_order, output, style))

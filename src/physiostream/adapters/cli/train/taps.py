@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from physiostream.adapters.cli.options import Format, FormatOption
-from physiostream.adapters.cli.training import deliver
+from physiostream.adapters.cli.train_common import deliver
 
 app = typer.Typer()
 

@@ -17,7 +17,7 @@ from physiostream.adapters.live.requests import Respond
 from physiostream.adapters.store.chunks import Kind
 from physiostream.adapters.store.exports import COLUMNS
 from physiostream.adapters.store.reader import Reader
-from physiostream.adapters.web import alerts, charts, cohort, pagination, people, status, stream
+from physiostream.adapters.web import alerts, charts, cohort, event_stream, pagination, people, status
 from physiostream.adapters.web.auth import staff_only
 from physiostream.adapters.web.backend import Backend, BackendDependency
 from physiostream.adapters.web.responses import answer, gives
@@ -199,11 +199,17 @@ async def _respond(backend: Backend, episode: str, snooze_ms: int | None) -> Non
 async def follow_events(
     backend: BackendDependency,
     subject: OfSubject = None,
-    after: Annotated[str | None, Query(pattern=stream.EVENT_ID, description="An event's id, or 0 for all.")] = None,
-    last_event_id: Annotated[str | None, Header(pattern=stream.EVENT_ID)] = None,
+    after: Annotated[
+        str | None, Query(pattern=event_stream.EVENT_ID, description="An event's id, or 0 for all.")
+    ] = None,
+    last_event_id: Annotated[str | None, Header(pattern=event_stream.EVENT_ID)] = None,
 ) -> Response:
     """Alerts as they change and, with `subject`, that person's readings too."""
     sent = last_event_id or after
-    cursor = stream.Cursor.parse(sent) if sent else await backend.read(partial(stream.Cursor.present, subject=subject))
-    events = stream.events(backend, subject, cursor)
+    cursor = (
+        event_stream.Cursor.parse(sent)
+        if sent
+        else await backend.read(partial(event_stream.Cursor.present, subject=subject))
+    )
+    events = event_stream.events(backend, subject, cursor)
     return StreamingResponse(events, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
