@@ -7,11 +7,11 @@ from typing import Any, TextIO
 import msgspec
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
-"""Text that starts so gets an apostrophe before it, or a spreadsheet would run it. Readers take one off again."""
+"""Text with such a start gets an apostrophe, or a spreadsheet would run it. Our readers take one off again."""
 
 
 def csv_writer(columns: Sequence[str], out: TextIO) -> Callable[[dict[str, Any]], None]:
-    """Write the header, and give a function that writes a record. Other keys go into a last column, as JSON."""
+    """Write the header, and return a function that writes a record. Other keys go into a last column, as JSON."""
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow([*columns, "more"])
 
@@ -23,6 +23,7 @@ def csv_writer(columns: Sequence[str], out: TextIO) -> Callable[[dict[str, Any]]
 
 
 def write_csv(records: Iterable[dict[str, Any]], columns: Sequence[str], out: TextIO) -> None:
+    """Write a header and then all of `records`, as `csv_writer` does."""
     write = csv_writer(columns, out)
     for record in records:
         write(record)

@@ -1,4 +1,4 @@
-"""The one error that commands turn into a message and exit status 2."""
+"""Define the error that commands turn into a message and exit status 2."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ class UserError(Exception):
 
 @contextmanager
 def needing(extra: str) -> Iterator[None]:
-    """Put this around the imports of an extra's libraries."""
+    """Turn a failed import in the `with` block into a `UserError` that says to install `extra`."""
     try:
         yield
     except ModuleNotFoundError as error:

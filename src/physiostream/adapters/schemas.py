@@ -1,4 +1,4 @@
-"""JSON Schemas and an AsyncAPI document, made from the types that the engine itself reads and writes."""
+"""Build JSON Schemas and an AsyncAPI document from the types that the engine itself reads and writes."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -37,7 +37,7 @@ _PARAMETERS = {"subject": "A subject's id.", "name": "A reading's name.", "rule"
 
 
 def documents(config: Config) -> dict[str, Record]:
-    """By name: `asyncapi`, and a JSON Schema that stands alone for each kind of message."""
+    """Return the documents by name: `asyncapi`, and a self-contained JSON Schema for each kind of message."""
     events = {"alert": Alert, "reject": Reject, "receipt": Receipt, "revised": Revised, "notice": Notice}
     schemas = {
         "sample": _sample(),
@@ -106,7 +106,7 @@ def _measured(signal: Signal) -> Record:
 
 
 def _reading(kinds: Iterable[ReadingKind]) -> Record:
-    """A name that it does not know passes, so that a new track breaks no subscriber."""
+    """Return the schema of readings. An unknown name passes it, so that a new track breaks no subscriber."""
     text = {"type": "string"}
     common = _object({"type": {"const": "reading"}, "subject": _SUBJECT, "name": text, "time": _TIME, "quality": text})
     cases = []
@@ -149,7 +149,7 @@ def _object(required: Record, **optional: Record) -> Record:
 
 
 def _of(shape: type) -> Record:
-    """With its references written out, so that it can stand anywhere, and with tuples as draft 7 has them."""
+    """Return a type's schema with its references written out, so that it can stand anywhere, and draft 7's tuples."""
     (root,), definitions = msgspec.json.schema_components([shape], ref_template="{name}")
 
     def written_out(node: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What real devices do to a clean feed. Every clean sample still arrives, so the right result stays known."""
+"""Add the faults of real devices to a clean feed. Every clean sample still arrives, so the right result stays known."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from physiostream.monitor.samples.signals import SIGNALS
 from physiostream.monitor.times import DAY, HOUR, MINUTE, SECOND
 
 Send = tuple[int, Record]
-"""When a record is sent, and the record."""
+"""This pairs the time at which a record is sent with the record."""
 
 _SAMPLES_BETWEEN_OUTAGES = 300
 _FAULTY_SHARE = 0.03
@@ -18,6 +18,7 @@ _LABS = ("albumin", "hemoglobin", "platelets", "lymphocytes")
 
 
 def with_faults(rng: np.random.Generator, records: list[Record]) -> list[Send]:
+    """Return `records` in the order of sending, with outages, late lab results, duplicates and bad samples added."""
     sends: list[Send] = []
     back_at, newest_first = 0, False
     for record in records:
@@ -31,12 +32,12 @@ def with_faults(rng: np.random.Generator, records: list[Record]) -> list[Send]:
             at += _LAB_DELAY_MS
         sends.append((at, record))
         if rng.random() < _FAULTY_SHARE:
-            extras = list(_mishaps(record))
+            extras = list(_faulty_copies(record))
             sends.append((at + round(rng.uniform(1, 30) * MINUTE), extras[rng.integers(len(extras))]))
     return sorted(sends, key=lambda send: send[0])
 
 
-def _mishaps(record: Record) -> Iterator[Record]:
+def _faulty_copies(record: Record) -> Iterator[Record]:
     yield record  # sent twice
     yield record | {"time": record["time"] + 50 * 365 * DAY}
     yield record | {"time": 42 * SECOND}  # a clock that was never set

@@ -1,8 +1,8 @@
-"""Simulated plasma leptin: a hidden drive, the pulses that it causes, their clearance, and an imperfect assay.
+"""Simulate plasma leptin: a hidden drive, the pulses that it causes, their clearance, and an imperfect assay.
 
-Published ranges behind the people: 29 to 45 pulses a day, with lognormal intervals and gamma sizes; means of 12 to
-42 ng/mL that rise by half or more to a peak after midnight; a half-life from 25 minutes to hours; an assay CV of
-3 to 8%. Nothing is published on how the drive divides between pulse rate and size, so people take every share.
+The people follow published ranges: 29 to 45 pulses a day, with lognormal intervals and gamma sizes; means of 12 to 42
+ng/mL that rise by half or more to a peak after midnight; a half-life from 25 minutes to hours; an assay CV of 3 to 8%.
+Nothing is published on how the drive divides between pulse rate and size, so people take every share.
 """
 
 from dataclasses import dataclass
@@ -19,23 +19,26 @@ _RUN_IN = 2 * _DAY  # plasma and the drive are in their steady state by minute 0
 
 @dataclass(frozen=True)
 class Person:
-    """Times are in minutes. The drive is the logarithm of secretion, relative to its usual rate."""
+    """These are one person's hidden traits.
+
+    Times are in minutes. The drive is the logarithm of secretion, relative to its usual rate.
+    """
 
     mean_level: float = 30.0
     half_life: float = 40.0
     infusion_rate: float = 0.16
     basal_share: float = 0.2
-    """The part of secretion that is not in pulses. At 1 there are no pulses."""
+    """This part of secretion is not in pulses. At 1 there are no pulses."""
     pulses_a_day: float = 34.0
     interval_spread: float = 0.45
     size_spread: float = 0.4
     rate_share: float = 0.5
-    """The part of the drive that acts on the pulse rate. The rest acts on pulse size."""
+    """This part of the drive acts on the pulse rate. The rest acts on pulse size."""
     rhythm: float = 0.25
     overtone: float = 0.0
-    """A 12-hour wave, relative to the daily one. It skews the day."""
+    """This is the size of a 12-hour wave, relative to the daily one. It skews the day."""
     peak: float = 60.0
-    """When the drive peaks, after midnight."""
+    """The drive peaks this long after midnight."""
     wander: float = 0.08
     wander_minutes: float = 300.0
     assay_cv: float = 0.05
@@ -45,6 +48,7 @@ class Person:
 
     @classmethod
     def draw(cls, rng: np.random.Generator) -> "Person":
+        """Draw a person at random."""
         return cls(
             mean_level=rng.uniform(10, 50),
             half_life=20 * 7 ** (rng.uniform() ** 1.5),
@@ -65,29 +69,30 @@ class Person:
 
 @dataclass(frozen=True)
 class Sensor:
-    """How plasma is sampled. Faults are counted per day."""
+    """A sensor says how plasma is sampled. Its faults are counted per day."""
 
     interval: tuple[int, int] = (10, 10)
-    """The shortest and longest wait between samples."""
+    """These are the shortest and longest waits between samples, in minutes."""
     spikes: float = 0.0
     dropouts: float = 0.0
-    """Spells of 20 minutes to 2 hours in which the sensor reads next to nothing."""
+    """A dropout is a spell of 20 minutes to 2 hours in which the sensor reads next to nothing."""
     gaps: float = 0.0
-    """Spells of 1 to 8 hours without samples."""
+    """A gap is a spell of 1 to 8 hours without samples."""
 
 
 @dataclass(frozen=True)
 class Recording:
-    """Samples, and the truth behind them."""
+    """A recording holds samples, and the true drive and pulses behind them."""
 
     minutes: Floats
     values: Floats
     drive: Floats
-    """At each sample."""
+    """This is the true drive at each sample."""
     onsets: Floats
     sizes: Floats
 
     def records(self, start: int) -> list[Record]:
+        """Return the samples as records, with minute 0 at `start` in Unix milliseconds."""
         return [
             {"signal": "leptin", "time": start + round(minute * MINUTE), "value": value, "unit": "ng/mL"}
             for minute, value in zip(self.minutes.tolist(), self.values.round(2).tolist(), strict=True)
@@ -97,7 +102,7 @@ class Recording:
 def simulate(
     rng: np.random.Generator, person: Person, days: float, sensor: Sensor | None = None, clock: float = 0.0
 ) -> Recording:
-    """`clock` is the time of day at minute 0, in minutes."""
+    """Simulate `days` of one person's samples. `clock` is the time of day at minute 0, in minutes."""
     sensor = sensor or Sensor()
     grid = np.arange(-_RUN_IN, days * _DAY + 1)
     drive = _drive(rng, person, grid, clock)
@@ -125,7 +130,10 @@ def simulate(
 
 
 def feed(rng: np.random.Generator, index: int, start: int, days: float) -> list[Record]:
-    """Every third person, from the first, has a strong rhythm. Every fifth works nights."""
+    """Return one person's records.
+
+    Every third person, from the first, has a strong rhythm. Every fifth works nights.
+    """
     traits = vars(Person.draw(rng))
     if index % 3 == 0:
         traits["rhythm"] = 0.4
@@ -143,7 +151,7 @@ def _drive(rng: np.random.Generator, person: Person, grid: Floats, clock: float)
 
 
 def _pulses(rng: np.random.Generator, person: Person, drive: Floats) -> Floats:
-    """What pulses secrete in each minute: a renewal process, on a clock that the drive hurries."""
+    """Return what pulses secrete in each minute. They are a renewal process, on a clock that the drive speeds up."""
     interval = _DAY / person.pulses_a_day
     clock = np.cumsum(np.exp(person.rate_share * drive)) / interval
     spread = person.interval_spread

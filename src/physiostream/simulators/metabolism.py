@@ -1,7 +1,7 @@
-"""People who log their meals and wear a glucose sensor, with blood draws and appetite reports every other morning.
+"""Simulate people who log meals and wear a glucose sensor, with blood draws and appetite reports every other morning.
 
-Of every three, the first has an occasional low at night, and the second has slow, high peaks as in type 2 diabetes
-and is tested for GLP-1 alone. The curves have plausible shapes and sizes; they are no model of physiology.
+Of every three, the first has an occasional low at night, and the second has slow, high peaks as in type 2 diabetes and
+is tested for GLP-1 alone. The curves have plausible shapes and sizes; they are no model of physiology.
 """
 
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from physiostream.monitor.times import DAY, MINUTE
 
 
 class Food(NamedTuple):
-    """Nutrients are grams in 100 g. The true `gi` is sent only if the food is `listed`."""
+    """This is a portion of food. Nutrients are grams in 100 g. The true `gi` is sent only if the food is `listed`."""
 
     name: str
     grams: float
@@ -28,22 +28,28 @@ class Food(NamedTuple):
 
     @property
     def energy_kcal(self) -> float:
+        """Return the portion's energy."""
         return self.grams / 100 * (4 * self.carb + 2 * self.fibre + 4 * self.protein + 9 * self.fat)
 
     @property
     def load(self) -> float:
+        """Return the portion's glycemic load."""
         return self.grams * self.carb * self.gi / 10_000
 
 
 class Meal(NamedTuple):
+    """A meal is the foods that are eaten at one minute, counted from the start."""
+
     minute: int
     foods: list[Food]
 
 
 class Truth(NamedTuple):
+    """This is what one person really ate, and what their levels really were."""
+
     meals: list[Meal]
     levels: dict[str, Floats]
-    """Each signal at each minute from the start, without measurement error."""
+    """This holds each signal at each minute from the start, without measurement error."""
 
 
 _REFERENCE = Food("glucose drink", 250, 20, 0, 0, 0, 100, True)
@@ -59,7 +65,7 @@ _MAINS = (
     (Food("boiled potatoes", 250, 18, 1.8, 1.9, 0.1, 78, True), Food("salmon", 160, 0, 0, 22, 12, 0)),
 )
 _SNACKS = ((Food("apple", 180, 11.4, 2.4, 0.3, 0.2, 36, True),), (Food("biscuits", 40, 66, 2.5, 6, 20, 60),))
-_MENUS = ((7.5, _BREAKFASTS, 1.0), (12.5, _MAINS, 1.0), (16, _SNACKS, 0.5), (19, _MAINS, 1.0))  # hour, and chance
+_MENUS = ((7.5, _BREAKFASTS, 1.0), (12.5, _MAINS, 1.0), (16, _SNACKS, 0.5), (19, _MAINS, 1.0))  # hour, probability
 
 # The fasting level, the log of the peak over it after 500 kcal, the minutes to that peak, and the assay's error.
 _HORMONES = {
@@ -74,10 +80,12 @@ _SENSOR_MINUTES = 5
 
 
 def feed(rng: np.random.Generator, index: int, start: int, days: float) -> list[Record]:
+    """Return one person's records."""
     return records(rng, draw_truth(rng, index, start, days), index, start)
 
 
 def draw_truth(rng: np.random.Generator, index: int, start: int, days: float) -> Truth:
+    """Draw one person's meals, and the glucose, hormones and appetite that follow from them."""
     minutes = int(np.ceil(days * DAY / MINUTE))
     clock = start // MINUTE % 1440 + np.arange(minutes)
     meals = [meal for meal in _meals(rng, start // MINUTE % 1440, days) if 0 <= meal.minute < minutes]
@@ -113,25 +121,27 @@ def draw_truth(rng: np.random.Generator, index: int, start: int, days: float) ->
 
 
 def _meals(rng: np.random.Generator, first_minute: int, days: float) -> list[Meal]:
-    """On every fifth day a glucose drink stands in for breakfast."""
+    """Draw the meals. On every fifth day a glucose drink stands in for breakfast."""
     meals, habit = [], rng.normal(0, 25)
     for day in range(int(days) + 2):
-        for hour, menu, chance in _MENUS:
+        for hour, menu, probability in _MENUS:
             portion = rng.lognormal(0, 0.15)
             foods = [food._replace(grams=round(food.grams * portion)) for food in menu[rng.integers(len(menu))]]
             minute = round(day * 1440 + hour * 60 + habit + rng.uniform(-30, 30)) - first_minute
-            if rng.random() < chance:
+            if rng.random() < probability:
                 meals.append(Meal(minute, [_REFERENCE] if menu is _BREAKFASTS and day % 5 == 1 else foods))
     return meals
 
 
 def _wander(rng: np.random.Generator, length: int, knot_spacing: float) -> Floats:
-    """Slow noise of about unit size."""
+    """Return slow noise of about unit size."""
     knots = rng.normal(0, 1.2, int(length / knot_spacing) + 2)
     return np.asarray(np.interp(np.arange(length) / knot_spacing, np.arange(len(knots)), knots), np.float64)
 
 
 def records(rng: np.random.Generator, truth: Truth, index: int, start: int) -> list[Record]:
+    """Return the records that measure `truth`, with their errors, in time order."""
+
     def sample(signal: str, minute: int, value: float) -> Record:
         time = start + int(minute) * MINUTE
         return {"signal": signal, "time": time, "value": round(float(value), 2), "unit": SIGNALS[signal].unit}

@@ -1,4 +1,4 @@
-"""People who weigh themselves daily and visit a clinic every sixth day. Every third one is ill, and slowly wastes."""
+"""Simulate people who weigh themselves daily and visit a clinic every sixth day. Every third is ill, and wastes."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from physiostream.monitor.events import Record
 from physiostream.monitor.times import DAY, HOUR, MINUTE
 
 WRONG_WEIGHINGS = 0.02
-"""The share that come from somebody else on the scale, or from holding a bag."""
+"""This share of weighings comes from somebody else on the scale, or from holding a bag."""
 _ILL_ANSWERS: tuple[Record, ...] = (
     {"intake": "usual", "symptoms": ["fatigue"], "activity": "normal"},
     {"intake": "less", "symptoms": ["fatigue", "no_appetite"], "activity": "reduced"},
@@ -19,23 +19,26 @@ _WELL_ANSWERS: Record = {"intake": "usual", "symptoms": [], "activity": "normal"
 
 
 class Person(NamedTuple):
-    """The hidden truth."""
+    """These are one person's hidden traits."""
 
     male: bool
     birth_year: int
     height_cm: float
     first_weight_kg: float
     loss_a_day: float
-    """A share of the first weight, at first. The loss slows as it nears 30%."""
+    """At first, this share of the first weight is lost each day. The loss slows as it nears 30%."""
 
     def lost(self, day: float) -> float:
+        """Return the share of the first weight that has been lost by `day`."""
         return float(0.3 * -np.expm1(-self.loss_a_day * day / 0.3))
 
     def weight_kg(self, day: float) -> float:
+        """Return the true weight on `day`."""
         return self.first_weight_kg * (1 - self.lost(day))
 
 
 def draw_person(rng: np.random.Generator, index: int) -> Person:
+    """Draw a person at random. Every third one, from the first, loses weight."""
     male = bool(rng.random() < 0.5)
     height = round(rng.normal(176 if male else 163, 6))
     loss = rng.uniform(0.0015, 0.0022) if index % 3 == 0 else 0.0
@@ -43,10 +46,12 @@ def draw_person(rng: np.random.Generator, index: int) -> Person:
 
 
 def feed(rng: np.random.Generator, index: int, start: int, days: float) -> list[Record]:
+    """Return one person's records."""
     return records(rng, draw_person(rng, index), start, days)
 
 
 def records(rng: np.random.Generator, person: Person, start: int, days: float) -> list[Record]:
+    """Return the records of a person's profile, daily weights and clinic visits."""
     # A minute in, so that it shares no identity with another simulator's profile.
     profile = {"signal": "profile", "sex": "male" if person.male else "female", "birth_year": person.birth_year}
     sent = [profile | {"time": start + MINUTE}, _sample("height", start + MINUTE, person.height_cm, "cm")]
@@ -61,7 +66,7 @@ def records(rng: np.random.Generator, person: Person, start: int, days: float) -
 
 
 def _visit(rng: np.random.Generator, person: Person, day: int, time: int) -> list[Record]:
-    """The labs' noise is that of real retests."""
+    """Return the records of one clinic visit. The labs' noise is that of real retests."""
     lost, ill = person.lost(day), person.loss_a_day > 0
     answers = _ILL_ANSWERS[min(day // 6, len(_ILL_ANSWERS) - 1)] if ill else _WELL_ANSWERS
     lean = (0.74 if person.male else 0.66) * person.weight_kg(day)
@@ -84,9 +89,10 @@ def _sample(signal: str, time: int, value: float, unit: str) -> Record:
 
 
 def assessments(rng: np.random.Generator, count: int) -> tuple[list[Record], Floats]:
-    """A table for `train nutrition`, with invented labels, and each row's true chance of each category.
+    """Return a table for `train nutrition`, with invented labels, and each row's true probability of each category.
 
-    The chances bend and interact, and differ by sex. BMI and age tell nothing more. It tests training, and no more.
+    The probabilities are nonlinear, interact, and differ by sex. BMI and age add no information. The table is only for
+    testing the training.
     """
     male, illness = rng.random(count) < 0.5, rng.normal(size=count)
     albumin, hemoglobin, plr, ffmi, loss = 0.5 * illness + 0.87 * rng.normal(size=(5, count))

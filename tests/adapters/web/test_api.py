@@ -70,7 +70,7 @@ def test_a_standard_format_is_taken(dashboard):
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_a_bad_request_is_told_why(dashboard, method, path, body, status, cause):
+def test_a_bad_request_is_answered_with_its_cause(dashboard, method, path, body, status, cause):
     response = dashboard.http.request(method, f"/api/{path}", content=body)
     assert (response.status_code, cause in response.text) == (status, True)
 

@@ -1,4 +1,12 @@
-"""The `physiostream` command."""
+"""This package is the `physiostream` command.
+
+`main` collects every module of `commands` and of `train`, so a new command is one new file. A command only declares its
+options, most of them from `options`, calls another adapter, and prints the result through `output`. A `UserError` from
+anywhere becomes a message and exit status 2.
+
+The other modules serve particular commands: `sorted_files` and `progress` those that read files, `import_report` the
+import, `demo` and `demo_board` the demo, and `train_common` the training.
+"""
 
 import gc
 import logging
@@ -21,6 +29,7 @@ GC_THRESHOLDS = 50_000, 20, 100
 
 
 def _gather(package: ModuleType, summary: str) -> typer.Typer:
+    """Build one Typer app from the `app` of each module in `package`."""
     app = typer.Typer(
         help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
     )
@@ -44,6 +53,7 @@ def _global_options(
 
 
 def main() -> None:
+    """Run the command that is named on the command line."""
     app = _gather(commands, "Real-time physiological monitoring. Research software, not a medical device.")
     app.callback()(_global_options)
     app.add_typer(_gather(train, "Refit a model on your own data, and judge it on held-out people."), name="train")

@@ -1,4 +1,4 @@
-"""An engine, its embedded broker, a simulated cohort and a subscriber, all in one process."""
+"""Run the demo: an engine, its embedded broker, a simulated cohort and a subscriber, all in one process."""
 
 import asyncio
 import logging
@@ -32,6 +32,7 @@ _HEAD_START_MS, _HEAD_START_SPEED = 2 * DAY, 8 * SPEED
 
 
 async def demonstrate(config: Config, seconds: float | None, style: Format) -> None:
+    """Run the demo in a temporary store, for `seconds` after the first event or else until it is cancelled."""
     with TemporaryDirectory(prefix="physiostream-demo-") as folder:
         async with live_engine(config, Path(folder), "samples", warm=False), connected(config.mqtt) as client:
             events = await subscribe(client, config.mqtt.topics, ("reading", "alert"))
@@ -44,7 +45,7 @@ async def demonstrate(config: Config, seconds: float | None, style: Format) -> N
 
 
 async def _feed(settings: MqttSettings) -> None:
-    """The HSI needs a day to warm up, so its people hurry through their first days before the others join."""
+    """Publish the cohort. The HSI needs a day to warm up, so its people's first days go out early and faster."""
     start = (clock.now() // DAY - DAYS) * DAY
     leptin = list(cohort(4, start, DAYS, SEED, ["leptin"]))
     early = [sent for sent in leptin if sent.at < start + _HEAD_START_MS]

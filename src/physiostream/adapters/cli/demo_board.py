@@ -1,4 +1,4 @@
-"""The demo's view in a terminal: each person's newest readings, and the last alerts."""
+"""Draw the demo's view in a terminal: each person's newest readings, and the last alerts."""
 
 from collections import defaultdict, deque
 
@@ -21,6 +21,8 @@ _HEADLINES = {
 
 
 class Board:
+    """A board collects the demo's events, and Rich draws it as two tables."""
+
     def __init__(self, title: str) -> None:
         self._title = title
         self._newest: dict[str, dict[str, Record]] = defaultdict(dict)
@@ -28,6 +30,7 @@ class Board:
         self._alerts: deque[Record] = deque(maxlen=8)
 
     def take(self, event: Record) -> None:
+        """Update the board with one event."""
         if event["type"] == "alert":
             self._alerts.append(event)
         elif event["type"] == "reading" and event["name"] in _HEADLINES and event["value"] is not None:

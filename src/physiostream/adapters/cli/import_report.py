@@ -1,4 +1,4 @@
-"""What an import gave. It is printed at the end, so that a reader such as `head` cannot cut the import short."""
+"""Report what an import did, but only at its end, so that a reader such as `head` cannot cut the import short."""
 
 import logging
 from itertools import chain
@@ -21,6 +21,8 @@ _REJECT_COLUMNS = ("type", "subject", "reason", "where", "message")
 
 
 class ImportReport:
+    """An import report collects each subject's counts and every reject. Use it in a `with` block."""
+
     def __enter__(self) -> Self:
         self.total = Tally(None)
         self._tallies: dict[str | None, Tally] = {}
@@ -31,6 +33,7 @@ class ImportReport:
         self._rejects.close()
 
     def gather(self, read: SortedFiles, answers: Answers, report: Report) -> None:
+        """Run the import by consuming `answers`, and count them together with the files' own rejects."""
         for reject in read.rejects():
             self._add(reject.subject, Answer(rejects=[reject]))
         done = 0
@@ -39,6 +42,7 @@ class ImportReport:
             report(done := done + answer.count + answer.duplicates + len(answer.rejects), read.sample_count)
 
     def show(self, style: Format, *, dry_run: bool) -> None:
+        """Print the rejects and each subject's counts, and log the totals."""
         self._rejects.seek(0)
         rejects = map(msgspec.json.decode, self._rejects)
         tallies = sorted(self._tallies.values(), key=lambda tally: tally.subject or "")

@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Declare the options that several commands share."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -8,12 +8,16 @@ from typer import Option
 
 
 class Format(StrEnum):
+    """These are the formats in which a command can print its results."""
+
     table = "table"
     jsonl = "jsonl"
     csv = "csv"
 
 
 class DateOrder(StrEnum):
+    """A date such as 01/02/2027 has either its day or its month first."""
+
     dmy = "dmy"
     mdy = "mdy"
 

@@ -15,7 +15,7 @@ _ROWS_AT_ONCE = 1000
 
 
 def show(records: Iterable[Any], style: Format, columns: Sequence[str] = ()) -> None:
-    """`records` are dicts or event structs. `columns` defaults to the first one's keys.
+    """Print `records`, which are dicts or event structs. `columns` defaults to the first record's keys.
 
     Keys without a column of their own go into a last one, `more`, so that no format drops anything.
     """
@@ -38,7 +38,7 @@ def show(records: Iterable[Any], style: Format, columns: Sequence[str] = ()) -> 
 
 
 def live_printer(style: Format) -> Callable[[dict[str, Any]], None]:
-    """Prints each event at once. Later ones are unknown, so a table's widths are fixed."""
+    """Return a function that prints each event at once. Later events are unknown, so a table's widths are fixed."""
     widths = dict(zip(EVENT_COLUMNS, (20, 17, 7, 16, 7, 10), strict=True))
     write_row = csv_writer(EVENT_COLUMNS, sys.stdout) if style is Format.csv else None
 
@@ -53,6 +53,7 @@ def live_printer(style: Format) -> Callable[[dict[str, Any]], None]:
 
 
 def table_line(record: dict[str, Any], widths: dict[str, int]) -> str:
+    """Format a record as one row of a table. Keys that have no column follow as `key=value`."""
     cells = [_text(record.get(name)).ljust(width) for name, width in widths.items()]
     more = [f"{key}={_text(value)}" for key, value in record.items() if key not in widths]
     return "  ".join(cells + more).rstrip()

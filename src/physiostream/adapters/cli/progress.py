@@ -1,16 +1,16 @@
-"""Progress bars, on standard error. They show only on a terminal, and go when the work is done."""
+"""Draw progress bars on standard error. They show only on a terminal, and vanish when the work is done."""
 
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 Report = Callable[[int, int], None]
-"""Takes how much is done, and how much there is."""
+"""This callback takes how much work is done, and how much there is in all."""
 
 
 @contextmanager
 def progress(*, printing: bool = False) -> Iterator[Callable[[str], Report]]:
-    """Gives a function that adds a bar. `printing` says that results come out meanwhile."""
+    """Yield a function that adds a bar. Set `printing` if results are printed while the bars show."""
     from rich.console import Console
     from rich.progress import Progress
 

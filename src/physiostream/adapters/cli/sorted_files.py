@@ -1,4 +1,4 @@
-"""Files read to their end before any is used, so that a fault in the last one leaves nothing half done."""
+"""Read and sort all files before any is used, so that a fault in the last one leaves nothing half done."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -16,6 +16,8 @@ from physiostream.monitor.samples.sample import Sample
 
 
 class SortedFiles:
+    """Entering this context reads every file to its end. `samples` then yields their samples in time order."""
+
     def __init__(
         self,
         files: Iterable[Path],
@@ -37,6 +39,7 @@ class SortedFiles:
         self._rejects.close()
 
     def rejects(self) -> Iterator[Reject]:
+        """Return the rejects that reading found, in file order."""
         self._rejects.seek(0)
         return (msgspec.json.decode(line, type=Reject) for line in self._rejects)
 

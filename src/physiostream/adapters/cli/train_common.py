@@ -1,4 +1,4 @@
-"""How every `train` command ends."""
+"""Run the steps that the `train` commands share: read the samples, save the model and print its figures."""
 
 import json
 import sys
@@ -31,7 +31,7 @@ def retrain(
     output: Path,
     style: Format,
 ) -> int:
-    """The whole of a `train` command that reads samples. Gives its exit status."""
+    """Run the whole of a `train` command that reads samples, and return its exit status."""
     from physiostream.adapters.files import ReadOptions
     from physiostream.adapters.offline.training.people import Cohort
 

@@ -1,4 +1,10 @@
-"""A client for devices and subscribers."""
+"""This package is the Python client, with which devices send samples and subscribers receive readings and alerts.
+
+`client` holds the public class. A sample is first written to the `spool`, a SQLite file. One `sender` for each subject
+publishes from there, again and again, until the engine's receipt shows the sample to be stored or refused. All traffic
+shares one `connection`, which reconnects by itself. `decoding` turns the engine's payloads into readings and alerts,
+and the spool remembers which alerts were seen, so that each is yielded once.
+"""
 
 from physiostream.adapters.client.client import Client
 from physiostream.adapters.client.decoding import Reading

@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar, cast
 import msgspec
 
 from physiostream.adapters.client.connection import Connection
-from physiostream.adapters.client.decoding import Reading, alert_in, reading_in, recent_alerts_in
+from physiostream.adapters.client.decoding import Reading, decode_alert, decode_reading, decode_recent_alerts
 from physiostream.adapters.client.sender import Sender
 from physiostream.adapters.client.spool import Refusal, Spool
 from physiostream.adapters.errors import UserError
@@ -22,10 +22,11 @@ T = TypeVar("T")
 
 
 class Client:
-    """For `async with`. It connects in the background, and again whenever the connection ends.
+    """A client sends samples to the engine, and receives its readings and alerts. Use it with `async with`.
 
-    `spool` is a folder for what must survive a restart. `mqtt` takes the keys of the config's `[mqtt]` table,
-    such as `prefix`, `username`, `password` and `ca_file`.
+    It connects in the background, and again whenever the connection ends. `spool` is a folder for what must survive a
+    restart. `mqtt` takes the keys of the config's `[mqtt]` table, such as `prefix`, `username`, `password` and
+    `ca_file`.
     """
 
     def __init__(
@@ -48,14 +49,17 @@ class Client:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        """What has no receipt yet stays in the spool, for the next run."""
+        """Disconnect. Samples that have no receipt yet stay in the spool, for the next run."""
         for task in self._tasks:
             task.cancel()
         await asyncio.wait(self._tasks)
         self._spool.close()
 
     async def send(self, subject: str, *samples: Mapping[str, Any]) -> None:
-        """Return once they are on disk. If any is plainly wrong, raise `RefusedError` and keep none."""
+        """Queue samples, and return once they are on disk.
+
+        If any is plainly wrong, raise `RefusedError` and keep none.
+        """
         if self._folder is None:
             raise UserError("a client that sends needs a folder for its samples: Client(broker, spool=FOLDER)")
         self._spool.add(checked_subject(subject), samples)
@@ -65,36 +69,42 @@ class Client:
             raise self._ended.result()
 
     async def flush(self) -> list[Refusal]:
-        """Wait until every sample is stored or refused, however long that takes. Give `refusals()`."""
+        """Wait until every sample is stored or refused, however long that takes, and return `refusals()`."""
         for sender in list(self._senders.values()):
             await self._unless_ended(sender.idle.wait())
         return self.refusals()
 
     def refusals(self) -> list[Refusal]:
-        """Take the refused samples out of the spool, those of earlier runs too."""
+        """Remove the refused samples from the spool and return them, including those of earlier runs."""
         return self._spool.take_refusals()
 
     @property
     def pending(self) -> int:
-        """How many samples have no receipt yet."""
+        """Return how many samples have no receipt yet."""
         return self._spool.count()
 
     async def readings(self, subject: str | None = None, name: str | None = None) -> AsyncIterator[Reading]:
-        """The newest reading of each subject and name, and then each that is published."""
+        """Yield the newest reading of each subject and name, and then each new one as it is published."""
         last: dict[tuple[str, str], Reading] = {}
         topic = self._settings.topics.event("reading", _level(subject), _level(name))
-        async with aclosing(self._listen({topic: reading_in})) as readings:
+        async with aclosing(self._listen({topic: decode_reading})) as readings:
             async for reading in readings:
                 if last.get((reading.subject, reading.name)) != reading:  # each connection repeats the retained ones
                     last[reading.subject, reading.name] = reading
                     yield reading
 
     async def alerts(self, subject: str | None = None) -> AsyncIterator[Alert]:
-        """Each change of an alert once, those that were missed first. One counts as seen when the next is asked for."""
+        """Yield each change of an alert once, starting with any that were missed.
+
+        An alert counts as seen only when the next one is asked for.
+        """
         whose, topics = _level(subject), self._settings.topics
-        decoders = {topics.event("recent", whose): recent_alerts_in, topics.event("alert", whose, "+"): alert_in}
-        async with aclosing(self._listen(decoders)) as news:
-            async for alert in news:
+        decoders = {
+            topics.event("recent", whose): decode_recent_alerts,
+            topics.event("alert", whose, "+"): decode_alert,
+        }
+        async with aclosing(self._listen(decoders)) as changes:
+            async for alert in changes:
                 if not self._spool.has_seen(whose, alert):
                     yield alert
                     self._spool.mark_seen(whose, alert)
@@ -115,7 +125,7 @@ class Client:
             await self._connection.run()
 
     def _on_status(self, payload: bytes) -> None:
-        """The status is retained, so this follows a new connection as well as the engine's return."""
+        """Resend when the engine is online. The status is retained, so this also runs after each reconnection."""
         if msgspec.json.decode(payload, type=Record).get("state") == "online":
             for sender in self._senders.values():
                 sender.resend_now()
@@ -138,7 +148,7 @@ class Client:
             self._ended.set_result(error or UserError("the client is closed"))
 
     async def _unless_ended(self, awaitable: Awaitable[T]) -> T:
-        """Nobody may wait for ever on a client whose background work has failed."""
+        """Await `awaitable`, but raise if the client's background work ends first, so that nobody waits for ever."""
         waiting: asyncio.Future[Any] = asyncio.ensure_future(awaitable)
         try:
             await asyncio.wait([waiting, self._ended], return_when=asyncio.FIRST_COMPLETED)

@@ -1,4 +1,4 @@
-"""One connection to a broker, made again whenever it ends."""
+"""Keep one connection to a broker, and reconnect whenever it ends."""
 
 import asyncio
 import logging
@@ -24,15 +24,20 @@ Handler = Callable[[bytes], None]
 
 
 class Connection:
+    """A connection carries a client's messages, and renews its subscriptions each time that it reconnects."""
+
     def __init__(self, settings: "MqttSettings") -> None:
         self._settings, self._endpoint = settings, settings.endpoint()
         self._handlers: dict[str, list[Handler]] = {}
         self._jobs: asyncio.Queue[tuple[str, bytes | None]] | None = None
-        """While connected: messages to publish, and (without a payload) filters whose handlers have changed."""
+        """While connected, this holds messages to publish and, with no payload, filters whose handlers changed."""
 
     @contextmanager
     def listening(self, handlers: dict[str, Handler]) -> Iterator[None]:
-        """By topic filter. They are subscribed to in order, and before anything that is published later."""
+        """Pass each message to the handler of its topic filter, for as long as the `with` block lasts.
+
+        The filters are subscribed to in order, and before anything that is published later.
+        """
         for topic_filter, handler in handlers.items():
             self._handlers.setdefault(topic_filter, []).append(handler)
             self._queue(topic_filter, None)
@@ -46,11 +51,11 @@ class Connection:
                     self._queue(topic_filter, None)
 
     def publish(self, topic: str, payload: bytes) -> None:
-        """It is dropped if the connection ends first. Only a receipt shows that it arrived."""
+        """Queue a message. It is dropped if the connection ends first, so only a receipt shows that it arrived."""
         self._queue(topic, payload)
 
     async def run(self) -> None:
-        """Until it is cancelled, or the broker refuses the credentials."""
+        """Stay connected until this task is cancelled, or the broker refuses the credentials."""
         delay = FIRST_RETRY_S
         while True:
             try:
@@ -75,7 +80,7 @@ class Connection:
 
         async with AsyncExitStack() as stack:
             async with asyncio.timeout(CONNECT_TIMEOUT_S):
-                # On Python 3.11, aiomqtt's own timeouts can swallow a cancellation. The keep-alive finds a dead link.
+                # On Python 3.11, aiomqtt's own timeouts can swallow a cancellation. Keep-alives find a dead socket.
                 mqtt = await stack.enter_async_context(connect(self._settings, timeout=math.inf))
             yield mqtt
 

@@ -1,4 +1,4 @@
-"""What a client must not lose: samples without a receipt, refusals not yet taken, and the alerts that it has seen."""
+"""Keep on disk what a client must not lose: samples without a receipt, unread refusals, and the alerts it has seen."""
 
 import secrets
 import sqlite3
@@ -37,7 +37,7 @@ _UNEXPLAINED = "refused", "the engine refused it, and its reason did not arrive"
 
 
 class Refusal(Struct, frozen=True):
-    """A sample that the engine will not take."""
+    """A refusal holds a sample that the engine will not take, and the reason why."""
 
     subject: str
     sample: Record
@@ -46,8 +46,10 @@ class Refusal(Struct, frozen=True):
 
 
 class Spool:
+    """A spool is a client's SQLite database. A sample waits in it until the engine has stored or refused it."""
+
     def __init__(self, folder: Path | None) -> None:
-        """Without `folder`, it is in memory."""
+        """Open the spool in `folder`, or in memory if that is None."""
         if folder:
             folder.mkdir(0o700, parents=True, exist_ok=True)
             if not (folder / "spool.db").exists():
@@ -58,6 +60,7 @@ class Spool:
         self._boot, self._counts = secrets.token_hex(8), Counter[tuple[str, str]]()
 
     def close(self) -> None:
+        """Close the database."""
         self._database.close()
 
     def add(self, subject: str, samples: Iterable[Mapping[str, Any]]) -> None:
@@ -75,20 +78,21 @@ class Spool:
         self._counts.update({(subject, device): count for device, count in added.items()})
 
     def subjects(self) -> list[str]:
-        """Those with samples that wait."""
+        """Return the subjects that have waiting samples."""
         return [row[0] for row in self._database.execute("SELECT DISTINCT subject FROM samples WHERE reason IS NULL")]
 
     def count(self) -> int:
+        """Return how many samples are waiting."""
         return int(self._database.execute("SELECT count(*) FROM samples WHERE reason IS NULL").fetchone()[0])
 
     def oldest(self, subject: str) -> int | None:
-        """The number of the first sample that waits."""
+        """Return the number of the subject's first waiting sample, or None if none waits."""
         sql = "SELECT min(number) FROM samples WHERE subject = ? AND reason IS NULL"
         number: int | None = self._database.execute(sql, (subject,)).fetchone()[0]
         return number
 
     def message(self, subject: str) -> tuple[bytes, int]:
-        """The first samples that wait, as a payload, and the number of the last of them."""
+        """Return the subject's first waiting samples as one payload, and the number of the last of them."""
         sql = "SELECT number, body FROM samples WHERE subject = ? AND reason IS NULL ORDER BY number LIMIT ?"
         bodies, size, last = [], 0, 0
         with closing(self._database.execute(sql, (subject, SAMPLES_A_MESSAGE))) as rows:
@@ -99,29 +103,33 @@ class Spool:
                 last = number
         return b"[%b]" % b",".join(bodies), last
 
-    def settle(self, receipt: Receipt) -> int:
-        """Give how many samples it newly shows to be refused."""
+    def apply_receipt(self, receipt: Receipt) -> int:
+        """Delete the samples that a receipt shows as stored, mark the refused, and return how many it newly refuses."""
         boot = receipt.subject, receipt.device, receipt.boot
         with self._database:
             self._database.executemany(f"DELETE FROM samples WHERE {_IN_RANGE}", [boot + at for at in receipt.stored])
             return self._database.executemany(_REFUSE, [_UNEXPLAINED + boot + at for at in receipt.refused]).rowcount
 
     def refuse(self, reject: Reject) -> int:
-        location = reject.subject, reject.device, reject.boot, reject.seq, reject.seq
+        """Mark the sample that a reject names as refused. Return 1 if it was waiting, and otherwise 0."""
+        identity = reject.subject, reject.device, reject.boot, reject.seq, reject.seq
         with self._database:
-            return self._database.execute(_REFUSE, (reject.reason, reject.message, *location)).rowcount
+            return self._database.execute(_REFUSE, (reject.reason, reject.message, *identity)).rowcount
 
     def take_refusals(self) -> list[Refusal]:
+        """Remove the refused samples and return them, oldest first."""
         sql = "DELETE FROM samples WHERE reason IS NOT NULL RETURNING number, subject, body, reason, message"
         with self._database:
             rows = sorted(self._database.execute(sql))
         return [Refusal(subject, parse_payload(body), *why) for _, subject, body, *why in rows]
 
     def has_seen(self, topic_filter: str, alert: Alert) -> bool:
+        """Return whether this change of an alert was already yielded under this filter."""
         sql = "SELECT 1 FROM seen WHERE filter = ? AND subject = ? AND id = ? AND withdrawn = ?"
         return bool(self._database.execute(sql, (topic_filter, alert.subject, alert.id, alert.withdrawn)).fetchall())
 
     def mark_seen(self, topic_filter: str, alert: Alert) -> None:
+        """Remember that an alert was yielded, and forget the subject's oldest ones beyond the limit."""
         own, older = (topic_filter, alert.subject), "ORDER BY number DESC LIMIT -1 OFFSET ?"
         with self._database:
             self._database.execute(
@@ -134,7 +142,7 @@ class Spool:
 
 
 def _checked(subject: str, record: Record) -> bytes:
-    """A fault that sinks a whole message gets no receipt, so it must never enter the spool."""
+    """Encode a sample, or raise. A fault that fails a whole message gets no receipt, so it must never be spooled."""
     try:
         body = to_json(record, fallback=lambda number: number.item())  # numpy's numbers
     except (AttributeError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""From JSON files to samples: our own records, Nightscout entries, SenML, FHIR and Open mHealth."""
+"""Read samples from JSON files: our own records, Nightscout entries, SenML, FHIR and Open mHealth."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,7 @@ from physiostream.adapters.files import json_stream
 from physiostream.adapters.files.source import ReadOptions, Source
 from physiostream.adapters.files.tables.cgm_exports import is_nightscout, nightscout_entry
 from physiostream.adapters.files.tables.numbers import AmbiguousError
-from physiostream.adapters.files.tables.zones import Clock, Written
+from physiostream.adapters.files.tables.zones import TimeReader, WrittenTime
 from physiostream.monitor.events import Record, Reject
 from physiostream.monitor.ingest.decode import decode_fast, parse_payload
 from physiostream.monitor.ingest.formats import fhir, omh, senml
@@ -27,14 +27,17 @@ _decode = msgspec.json.Decoder().decode
 
 
 def read_documents(source: Source, options: ReadOptions) -> Iterator[Sample | Reject]:
+    """Yield the samples and rejects of one JSON file, in file order."""
     return _Documents(source, options).samples()
 
 
 class _Documents:
+    """This reads one JSON file, and recognises each document's format by its keys."""
+
     def __init__(self, source: Source, options: ReadOptions) -> None:
         self.source, self.options = source, options
         self.by_line = json_stream.has_one_value_a_line(source)
-        self.clock = Clock(self._times, options)
+        self.time_reader = TimeReader(self._times, options)
         self.people: set[str] = set()
 
     def samples(self) -> Iterator[Sample | Reject]:
@@ -97,7 +100,7 @@ class _Documents:
             yield self._sample(number, document)
 
     def _senml(self) -> Iterator[Sample | Reject]:
-        """Base fields end with their pack, so the packs are read whole: one in the file, or one on each line."""
+        """Read SenML packs whole, since base fields end with their pack. A file has one pack, or one on each line."""
         if self.source.path.stat().st_size > json_stream.MAX_VALUE_CHARACTERS:
             raise UserError(f"{self.source.name} is over {json_stream.MAX_VALUE_CHARACTERS >> 20} MB; split it")
         with self.source.text() as file:
@@ -144,7 +147,7 @@ class _Documents:
                 is_local = refusal.reason in ("time_without_offset", "bad_time") and isinstance(record["time"], str)
                 if not is_local or self.options.timezone is None:
                     raise
-                return parse_sample(record | {"time": self.clock.read(_written(number, record))}, subject)
+                return parse_sample(record | {"time": self.time_reader.read(_written(number, record))}, subject)
         except AmbiguousError as error:
             raise UserError(f"{self._where(number)}: {error}") from None
         except RefusedError as refusal:
@@ -155,7 +158,7 @@ class _Documents:
     def _names_subjects(self) -> bool:
         return any(isinstance(record, dict) and "subject" in record for _, record in islice(self._documents(), 1000))
 
-    def _times(self) -> Iterator[Written]:
+    def _times(self) -> Iterator[WrittenTime]:
         for number, document in self._documents():
             record = nightscout_entry(document) if isinstance(document, dict) and is_nightscout(document) else document
             if isinstance(record, dict) and isinstance(record.get("time"), str):
@@ -176,6 +179,6 @@ def _is_senml(first: Any) -> bool:
     return isinstance(first, dict) and "signal" not in first and not _SENML_LABELS.isdisjoint(first)
 
 
-def _written(number: int, record: Record) -> Written:
+def _written(number: int, record: Record) -> WrittenTime:
     stream = str(record.get("signal")), str(record.get("device"))
-    return Written(number, record["time"].strip(), "", str(record.get("subject")), stream)
+    return WrittenTime(number, record["time"].strip(), "", str(record.get("subject")), stream)

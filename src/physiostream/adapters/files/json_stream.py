@@ -10,7 +10,7 @@ from physiostream.adapters.errors import UserError
 from physiostream.adapters.files.source import Source
 
 MAX_VALUE_CHARACTERS = 2**28
-"""For one document, such as a FHIR Bundle. JSON Lines and arrays may be any length."""
+"""This limits one document, such as a FHIR Bundle. JSON Lines and arrays may be any length."""
 
 _PIECE = 2**20
 _BETWEEN = re.compile(r"[\s,\[\]]*")
@@ -18,13 +18,17 @@ _DECODER = json.JSONDecoder()
 
 
 def is_json(source: Source) -> bool:
+    """Return whether the file is JSON, going by its name or its first characters."""
     opening = source.opening.lstrip()
     by_name = source.name.lower().endswith((".json", ".jsonl", ".ndjson"))
     return not source.is_workbook and (by_name or re.match(r'\{|\[\s*[\[\]{"]', opening) is not None)
 
 
 def has_one_value_a_line(source: Source) -> bool:
-    """One of the first lines is a whole object, at the margin. So a broken first line is only one bad record."""
+    """Return whether the file is JSON Lines: one of its first lines is a whole, unindented object.
+
+    Any of those lines will do, so that a broken first line is only one bad record.
+    """
     lines = [line for line in re.split(r"[\r\n]+", source.opening, maxsplit=20)[:20] if line.strip()]
     if not lines or lines[0].lstrip().startswith("["):
         return False
@@ -36,11 +40,12 @@ def has_one_value_a_line(source: Source) -> bool:
 
 
 def lines(source: Source) -> Iterator[str]:
+    """Yield the file's lines one at a time."""
     return chain.from_iterable(source.lines())
 
 
 def values(source: Source) -> Iterator[str]:
-    """The text of each value at the top of the file, and of each item of the arrays there."""
+    """Yield the text of each top-level value, and of each item of a top-level array."""
     text, start, line, depth = "", 0, 1, 0
     with source.text() as file:
         while True:

@@ -14,7 +14,7 @@ from physiostream.monitor.samples.sample import Sample
 from physiostream.monitor.samples.signals import SIGNALS
 
 RUN_LENGTH = 250_000
-"""Samples sorted in memory at once: about 80 MB."""
+"""This many samples are sorted in memory at once, which takes about 80 MB."""
 
 _PAGE_LENGTH = 1000
 _time = attrgetter("time")
@@ -26,11 +26,11 @@ class _Run:
     first: int
     last: int
     pages: list[tuple[int, int]]
-    """Where each page starts in the file, and its size."""
+    """Each pair says where a page starts in the file, and its size."""
 
 
 def in_time_order(samples: Iterable[Sample], run_length: int = RUN_LENGTH) -> Iterator[Sample]:
-    """A stable sort. Past `run_length` samples, sorted runs wait in a private file that has no name."""
+    """Sort samples stably by time. Beyond `run_length` samples, sorted runs wait in an unnamed temporary file."""
     return chain.from_iterable(_stretches(iter(samples), run_length))
 
 

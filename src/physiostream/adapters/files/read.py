@@ -1,4 +1,4 @@
-"""Read samples from any file that we know."""
+"""Read samples from files of any supported format."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
@@ -17,17 +17,17 @@ from physiostream.monitor.samples.sample import Sample, checked_subject
 log = logging.getLogger(__name__)
 
 Progress = Callable[[int, int], None]
-"""Called now and then with the bytes read so far and the bytes in all the files."""
+"""This callback is called now and then with the bytes read so far and the bytes in all the files."""
 
-_BATCH = 10_000  # a file's first batch is read before any of it is given out, so most faults of a file come first
+_BATCH = 10_000  # a file's first batch is read before any of it is yielded, so most faults of a file come first
 
 
 def read_samples(
     paths: Iterable[Path | str], options: ReadOptions, on_progress: Progress | None = None
 ) -> Iterator[Sample | Reject]:
-    """Each file's samples and rejects, in file order. The path "-" is standard input.
+    """Yield each file's samples and rejects, in file order. The path "-" is standard input.
 
-    Raises `UserError` for a file that cannot be read or is ambiguous, and if no file holds anything that we use.
+    Raise `UserError` for a file that cannot be read or is ambiguous, and if no file holds anything that we use.
     """
     _check(options)
     return chain.from_iterable(_batches([Path(path) for path in paths], options, on_progress))

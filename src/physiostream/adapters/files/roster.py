@@ -25,7 +25,7 @@ from physiostream.adapters.files.tables.cells import (
 )
 from physiostream.adapters.files.tables.layout import unescaped
 from physiostream.adapters.files.tables.numbers import AmbiguousError
-from physiostream.adapters.files.tables.zones import Clock, Written
+from physiostream.adapters.files.tables.zones import TimeReader, WrittenTime
 from physiostream.monitor.ingest.roster import Enrolment
 from physiostream.monitor.samples.sample import SUBJECT_ID, RefusedError
 
@@ -39,12 +39,15 @@ _FIELDS = {
     "end": ["end", "enddate", "lastday", "until", "to"],
     "signals": ["signals", "signal", "expectedsignals"],
 }
-"""The names that each field's column goes by, the surest first."""
+"""These are the names that each field's column may have, the surest first."""
 _PROBLEMS_SHOWN = 20
 
 
 def read_roster(path: Path, date_order: str | None = None) -> dict[str, Enrolment]:
-    """All of it or nothing: a person who is left off the roster is not watched for silence."""
+    """Return each subject's enrolment, or raise if any row is bad.
+
+    A partial roster is refused because the silence of a person who is left off it raises no alert.
+    """
     roster: dict[str, Enrolment] = {}
     spellings: dict[str, str] = {}
     problems: list[str] = []
@@ -73,7 +76,7 @@ def read_roster(path: Path, date_order: str | None = None) -> dict[str, Enrolmen
 
 
 def _folded(group: str) -> str:
-    """A stray spelling would put a person in a group that no subscription covers."""
+    """Normalise a group's name, to catch a stray spelling that would put a person outside every subscription."""
     return " ".join(unicodedata.normalize("NFKC", group).casefold().rstrip(".").split())
 
 
@@ -97,7 +100,7 @@ class _Table:
         if self.rows and is_total(self.rows[last := max(self.rows)]):
             log.info("%s: left out, as a row of totals", sheet.where(last))
             del self.rows[last]
-        self._clock = Clock(self._dates, ReadOptions(timezone="UTC", date_order=date_order))
+        self._time_reader = TimeReader(self._dates, ReadOptions(timezone="UTC", date_order=date_order))
 
     def enrolment(self, number: int) -> Enrolment:
         if any(self.rows[number][self._width :]):
@@ -111,7 +114,7 @@ class _Table:
         return msgspec.convert({"subject": subject, "signals": signals, **fields, **days}, Enrolment)
 
     def _check(self, top: int, header: Row) -> None:
-        """A column that is passed over must not be one that was meant."""
+        """Raise if an unused column looks as though it was meant to be read, and log the other unused ones."""
         unused = [name for column, name in enumerate(header) if name and column not in self._columns.values()]
         for name in unused:
             if names.bare(name) in [names.bare(header[column]) for column in self._columns.values()]:
@@ -125,14 +128,14 @@ class _Table:
         cell = self.rows[number][self._columns[field]] if field in self._columns else ""
         return "" if cell.lower() in MISSING else unescaped(cell)
 
-    def _dates(self) -> Iterator[Written]:
-        return (Written(number, self._cell(number, field)) for number in self.rows for field in ("start", "end"))
+    def _dates(self) -> Iterator[WrittenTime]:
+        return (WrittenTime(number, self._cell(number, field)) for number in self.rows for field in ("start", "end"))
 
     def _day(self, number: int, field: str) -> date | None:
         if not (text := self._cell(number, field)):
             return None
         try:
-            moment = self._clock.read(Written(number, text))
+            moment = self._time_reader.read(WrittenTime(number, text))
         except RefusedError:
             moment = 0
         if not isinstance(moment, datetime):
@@ -141,7 +144,8 @@ class _Table:
 
 
 def _signals(cell: str) -> list[str]:
-    """
+    """Return the signals that a cell lists, under our own names.
+
     >>> _signals("Glucose; GLP-1; fat free mass"), _signals("leptin glucose")
     (['fat_free_mass', 'glp1', 'glucose'], ['glucose', 'leptin'])
     """

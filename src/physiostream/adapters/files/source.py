@@ -1,4 +1,4 @@
-"""One file that is being read, and what the user said about it."""
+"""Open a file for reading, and hold the options that the user gave for it."""
 
 import shutil
 import sys
@@ -20,33 +20,39 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1251", "latin_1"]
 
 @dataclass(frozen=True, slots=True)
 class ReadOptions:
+    """These options supply what a file does not say itself."""
+
     subject: str | None = None
-    """The subject, where a file names none."""
+    """This is the subject of a file that names none."""
     timezone: str | None = None
-    """The IANA zone of times that have no offset."""
+    """This is the IANA zone of times that have no offset."""
     date_order: str | None = None
-    """Either "dmy" or "mdy", for dates that fit both."""
-    stand_in: str | None = None
-    """For a file that is only being checked: the subject where neither it nor `subject` names one."""
+    """This is "dmy" or "mdy", and decides dates that fit both."""
+    placeholder_subject: str | None = None
+    """A file that is only being checked gets this subject, if neither it nor `subject` names one."""
 
     def unnamed_subject(self, file: str) -> str:
-        if subject := self.subject or self.stand_in:
+        """Return the subject for a file that names none, or raise `UserError` if none was given."""
+        if subject := self.subject or self.placeholder_subject:
             return subject
         raise UserError(f'{file} names no subject id; give --subject ID, or add a "subject" to each sample')
 
 
 @dataclass
 class Source:
+    """A source is one input file, which can be read any number of times."""
+
     path: Path
     name: str
-    """What messages call it."""
+    """Messages call the file by this name."""
     skipped: Counter[str] = field(default_factory=Counter)
-    """How many measurements were left out, by kind."""
+    """This counts the measurements that were left out, by kind."""
     position: int = 0
-    """About how many of its bytes have been read."""
+    """About this many of the file's bytes have been read."""
 
     @cached_property
     def head(self) -> bytes:
+        """Return the file's first bytes, from which its format and encoding are guessed."""
         with self.path.open("rb") as file:
             head = file.read(_SNIFFED_BYTES)
             while _SNIFFED_BYTES <= len(head) < 2 * _SNIFFED_BYTES and head[-1] >= 0x80 and (more := file.read(4)):
@@ -55,10 +61,12 @@ class Source:
 
     @property
     def is_workbook(self) -> bool:
+        """Return whether the file starts as a zip archive or an old Excel workbook does."""
         return self.head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
 
     @cached_property
     def encoding(self) -> str:
+        """Guess the encoding of the file's text."""
         from charset_normalizer import from_bytes
 
         matches = from_bytes(self.head, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
@@ -67,13 +75,15 @@ class Source:
 
     @property
     def opening(self) -> str:
+        """Return the file's first bytes as text."""
         return self.head.decode(self.encoding, "replace")
 
     def text(self) -> TextIO:
+        """Open the file as text. Bytes that cannot be decoded are replaced."""
         return self.path.open(encoding=self.encoding, errors="replace", newline="")
 
     def lines(self) -> Iterator[list[str]]:
-        """The text's lines, many at a time."""
+        """Yield the file's lines, many at a time, and keep `position` up to date."""
         with self.text() as file:
             while some := file.readlines(_SNIFFED_BYTES):
                 self.position = file.buffer.tell()
@@ -82,7 +92,10 @@ class Source:
 
 @contextmanager
 def opened(path: Path | str) -> Iterator[Source]:
-    """Some files are read twice, so a pipe, or standard input as "-", is first copied to a private folder."""
+    """Yield the file as a `Source`.
+
+    Some files are read twice, so a pipe, or standard input as "-", is first copied to a private folder.
+    """
     path = Path(path)
     name = "standard input" if str(path) == "-" else str(path)
     try:

@@ -1,4 +1,4 @@
-"""Labelled tables that are not samples, such as training data."""
+"""Read labelled tables that do not hold samples, such as training data, into pandas."""
 
 import logging
 import math
@@ -20,7 +20,7 @@ from physiostream.adapters.files.tables.cells import (
     trimmed,
 )
 from physiostream.adapters.files.tables.dates import looks_like_date
-from physiostream.adapters.files.tables.numbers import AmbiguousError, Numbers, interpretations
+from physiostream.adapters.files.tables.numbers import AmbiguousError, NumberReader, interpretations
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,10 +31,10 @@ _CODE = re.compile(r"0\d+|\d{16,}")  # an id, which would lose digits as a numbe
 
 
 def read_table(path: Path | str) -> "pd.DataFrame":
-    """A CSV, TSV or workbook as people save them. The index is the file's row numbers.
+    """Read a CSV, TSV or workbook as people save them. The index holds the file's row numbers.
 
-    Column names are in lower case, with _ for spaces. Numeric columns are numbers, and empty cells are NaN.
-    A column of numbers with a stray word is text, its numbers written plainly, so `pd.to_numeric` finds that row.
+    Column names are in lower case, with _ for spaces. Numeric columns are numbers, and empty cells are NaN. A column of
+    numbers with a stray word is text, its numbers written plainly, so `pd.to_numeric` finds that row.
     """
     import pandas as pd
 
@@ -49,7 +49,7 @@ def read_table(path: Path | str) -> "pd.DataFrame":
     if rows and _holds_units([rows[min(rows)][column] for column in numeric]):
         log.info("%s: left out, as a row of units", sheet.where(min(rows)))
         del rows[min(rows)]
-    numbers = Numbers(lambda: (row[column] for row in rows.values() for column in numeric), sheet.delimiter)
+    numbers = NumberReader(lambda: (row[column] for row in rows.values() for column in numeric), sheet.delimiter)
 
     def read(number: int, column: int) -> Any:
         cell = rows[number][column]

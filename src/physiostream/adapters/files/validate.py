@@ -1,4 +1,4 @@
-"""What the engine would accept and refuse, found with an engine that has no tracks and no store."""
+"""Find what the engine would accept and refuse, by running one that has no tracks and no store."""
 
 import logging
 from collections.abc import Iterator
@@ -25,6 +25,7 @@ _MOST_REJECTS = 100_000  # they wait in memory until the whole file has been rea
 
 
 def check_payload(path: Path, topic: str, config: Config) -> Iterator[Sample | Reject]:
+    """Return the samples and rejects that the file's bytes would make as a live message on `topic`."""
     topics = config.mqtt.topics
     if not topics.parse_input(topic) and not any(device.matches(topic) for device in config.devices):
         expected = topics.samples("SUBJECT")
@@ -37,10 +38,11 @@ def check_payload(path: Path, topic: str, config: Config) -> Iterator[Sample | R
     outcome = intake.take([Incoming(topic, payload)], clock.now())
     if outcome.skipped:
         log.info("skipped measurements that we do not use: %d", outcome.skipped)
-    return _verdicts(outcome)
+    return _samples_and_rejects(outcome)
 
 
 def check_file(path: Path, options: ReadOptions) -> Iterator[Sample | Reject]:
+    """Yield the samples of a file that the engine would store, and the rejects for the rest."""
     rejects: list[Reject] = []
 
     def samples() -> Iterator[Sample]:
@@ -54,7 +56,7 @@ def check_file(path: Path, options: ReadOptions) -> Iterator[Sample | Reject]:
                 return
 
     for outcome in replay(in_time_order(samples()), clock.now(), _without_tracks()):
-        yield from _verdicts(outcome)
+        yield from _samples_and_rejects(outcome)
     yield from rejects
 
 
@@ -62,6 +64,6 @@ def _without_tracks() -> Settings:
     return Settings(tracks={name: {"enabled": False} for name in plugins()})
 
 
-def _verdicts(outcome: Outcome) -> Iterator[Sample | Reject]:
+def _samples_and_rejects(outcome: Outcome) -> Iterator[Sample | Reject]:
     yield from outcome.stored
     yield from (event for event in outcome.events if isinstance(event, Reject))

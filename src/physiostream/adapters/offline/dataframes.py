@@ -1,4 +1,4 @@
-"""`replay` and `analyze` for pandas. They need no broker, and start no event loop.
+"""Offer `replay` and `analyze` on pandas frames. They need no broker, and start no event loop.
 
 A frame has the columns `subject`, `time`, `signal`, `value` and `unit`, and any other field of a sample.
 """
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 def replay(
     frame: pd.DataFrame, *, timezone: str | None = None, config: Path | str | None = None
 ) -> dict[str, pd.DataFrame]:
-    """Run the live engine. Give a table for each reading's name, and the tables `alerts` and `rejects`.
+    """Run the live engine over a frame. Return a table for each reading's name, and the tables `alerts` and `rejects`.
 
     Every reading is causal, so the HSI's column is `hsi_causal`. `timezone` is that of times without an offset.
     """
@@ -53,9 +53,10 @@ def analyze(
     timezone: str | None = None,
     config: Path | str | None = None,
 ) -> Analysis:
-    """The published offline analysis. A `visit` column makes visits, and `save(folder)` writes the report.
+    """Run the published offline analysis on a frame. The result's `save(folder)` writes the report.
 
-    `timezone` is that of `sleep` and `meals`, and of times without an offset. It defaults to the time column's own.
+    A `visit` column divides the samples into visits. `timezone` is that of `sleep` and `meals`, and of times without an
+    offset. It defaults to the time column's own.
     """
     zone = getattr(getattr(frame["time"].dtype, "tz", None), "key", None) if "time" in frame else None
     settings = load_config(None if config is None else Path(config))
@@ -89,7 +90,7 @@ def _text(cell: Any) -> str:
 
 
 def _moment(cell: Any, timezone: str | None) -> Any:
-    """Anything else is left for `parse_sample` to accept or explain."""
+    """Apply `timezone` to a local time. Anything else is left for `parse_sample` to accept or explain."""
     if timezone and isinstance(cell, str):
         try:
             cell = datetime.fromisoformat(cell)

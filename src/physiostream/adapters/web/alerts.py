@@ -1,4 +1,4 @@
-"""Alerts: those that are open now, and the history of their changes."""
+"""List the alerts that are open now, and the history of their changes."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -17,39 +17,45 @@ _URGENCY = {"urgent": (5, 3), "warning": (4, 2), "info": (1, 0)}
 
 
 class InboxAlert(Struct):
+    """This is an open alert, with how it was answered and its subject's time zone."""
+
     alert: Alert
-    """Its newest change."""
+    """This is the alert's newest change."""
     phase: Phase
     snoozed_until: datetime | None
     timezone: str | None
 
 
 class Change(Struct):
+    """This is one stored change of an alert."""
+
     number: int
-    """Grows with each change that is stored."""
+    """The number grows with each change that is stored."""
     alert: Alert
     notified: bool
-    """False for one that was found in old data, and told to nobody."""
+    """This is false for a change that was found in old data, of which nobody was notified."""
     timezone: str | None
 
 
 def urgency(found: OpenAlert) -> int:
-    """Unanswered warnings come before everything that somebody has answered, and notes come last."""
+    """Rank an alert, highest first: unanswered warnings and urgent alerts, then answered ones, then `info` alerts."""
     unanswered, answered = _URGENCY[found.alert.severity]
     return unanswered if found.phase is Phase.FIRING else answered
 
 
 def needs_attention(found: OpenAlert) -> bool:
+    """Return whether this is a warning or an urgent alert that nobody has answered."""
     return found.phase is Phase.FIRING and found.alert.severity != "info"
 
 
 def breaching(reader: Reader, subject: str | None = None) -> list[OpenAlert]:
-    """The most urgent first, and of those the newest."""
+    """Return the open alerts whose rule is still breached: the most urgent first, and of those the newest."""
     alerts = [one for whose, _, one in OPEN_ALERTS.all(reader) if one.is_breaching and subject in (None, whose)]
     return sorted(alerts, key=lambda found: (urgency(found), found.alert.time), reverse=True)
 
 
 def presented(reader: Reader, alerts: Iterable[OpenAlert]) -> list[InboxAlert]:
+    """Convert open alerts to the form in which the API returns them."""
     return [
         InboxAlert(
             found.alert,
@@ -62,6 +68,7 @@ def presented(reader: Reader, alerts: Iterable[OpenAlert]) -> list[InboxAlert]:
 
 
 def history(reader: Reader, subject: str | None, after: int, before: int, limit: int, *, newest: bool) -> list[Change]:
+    """Return up to `limit` changes whose numbers lie between `after` and `before`."""
     page = list(islice(reader.alerts(subject or None, after, before, newest=newest), limit))
     zones = {name: zone(reader, name) for name in {stored.alert.subject for stored in page}}
     return [Change(*stored, zones[stored.alert.subject]) for stored in page]

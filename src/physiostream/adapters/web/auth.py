@@ -1,4 +1,4 @@
-"""Who may ask what: checks of Host and Origin on every request, and of the token or a participant's key on data."""
+"""Decide who may ask what: check Host and Origin on every request, and the token or a participant's key on data."""
 
 import hmac
 import socket
@@ -29,7 +29,7 @@ _HEADERS = {
 
 
 class SameSiteOnly:
-    """Keeps other web pages out, also those that point their own name at this machine."""
+    """This middleware keeps other web pages out, including those that point their own name at this machine."""
 
     def __init__(self, app: ASGIApp, settings: HttpSettings) -> None:
         self._app, self._has_token, self._names = app, settings.secret() is not None, settings.names()
@@ -39,21 +39,23 @@ class SameSiteOnly:
             self._names |= {own, f"{own}.local"}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_guarded(message: Message) -> None:
+        """Refuse the request or pass it on, and add the security headers to either response."""
+
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        objection = self._objection(Headers(scope=scope), scope["path"])
-        await (JSONResponse({"detail": objection}, 403) if objection else self._app)(scope, receive, send_guarded)
+        reason = self._refusal_reason(Headers(scope=scope), scope["path"])
+        await (JSONResponse({"detail": reason}, 403) if reason else self._app)(scope, receive, send_with_headers)
 
-    def _objection(self, headers: Headers, path: str) -> str | None:
+    def _refusal_reason(self, headers: Headers, path: str) -> str | None:
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         if not self._is_own(host):
             return "this server does not answer to that name; add it to hosts under [http]"
         is_foreign = origin is not None and origin.lower().partition("://")[2] not in (host, self._proxy)
-        is_led_here = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
-        if is_foreign or (is_led_here and path != "/"):  # anybody may link to the page, which holds no data
+        is_cross_site = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
+        if is_foreign or (is_cross_site and path != "/"):  # anybody may link to the page, which holds no data
             return "another web page may not use this server"
         return None
 
@@ -80,9 +82,10 @@ async def _participant(
 
 
 Participant = Annotated[str | None, Depends(_participant)]
-"""The subject whose link the caller holds, or None for the study's staff."""
+"""This is the subject whose link the caller holds, or None for the study's staff."""
 
 
 async def staff_only(participant: Participant) -> None:
+    """Refuse a caller who holds only a participant's link."""
     if participant:
         raise HTTPException(403, "a participant's link reaches only that participant's forms")

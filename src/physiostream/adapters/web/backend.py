@@ -1,4 +1,4 @@
-"""The server's way to the store and to the engine."""
+"""Connect the web server's routes to the store and to the engine."""
 
 import socket
 import threading
@@ -19,20 +19,24 @@ Value = TypeVar("Value")
 
 _ANSWER_TIMEOUT_S = 30
 _READS_AT_ONCE, _ASKS_AT_ONCE = 4, 8
-_REST = 30
-"""A remembered value stands for this many times the CPU time that it took, however many browsers ask."""
+_CACHE_FACTOR = 30
+"""A cached value is kept for this many times as long as it took to compute, however many browsers ask."""
 
 
 class Backend:
+    """The backend runs queries on a pool of store connections, and sends requests for changes to the engine."""
+
     def __init__(self, opener: Callable[[], Database], started: int, rpc_socket: socket.socket | None) -> None:
         self._opener, self.started, self._rpc = opener, started, rpc_socket and RpcClient(rpc_socket)
         self._idle: list[Reader] = []
         self._reads, self._asks = anyio.CapacityLimiter(_READS_AT_ONCE), anyio.CapacityLimiter(_ASKS_AT_ONCE)
 
     async def read(self, query: Callable[[Reader], Value]) -> Value:
+        """Run `query` on the store in a worker thread, and return its result."""
         return await anyio.to_thread.run_sync(self._run, query, limiter=self._reads)
 
     async def ask(self, request: AnyRequest) -> Answer:
+        """Send a request to the engine, by RPC if possible and else through the store, and return its answer."""
         if self._rpc:
             return await self._rpc.ask(request, _ANSWER_TIMEOUT_S)
 
@@ -51,30 +55,31 @@ class Backend:
             reader = self._idle.pop()
         except IndexError:
             reader = Reader(self._opener())
-        is_sound = True
+        is_usable = True
         try:
             yield reader
         except StoreError:
-            is_sound = False
+            is_usable = False
             reader.database.close()
             raise
         finally:
-            if is_sound:
+            if is_usable:
                 self._idle.append(reader)
 
 
-class Remembered(Generic[Value]):
-    """A query over the whole cohort, run again only once it has rested."""
+class CachedQuery(Generic[Value]):
+    """This caches a query over the whole cohort, for a time in proportion to what it cost."""
 
     def __init__(self, query: Callable[[Reader], Value]) -> None:
         self._query, self._lock, self._stale_at = query, threading.Lock(), 0.0
 
     def __call__(self, reader: Reader) -> Value:
+        """Return the cached value, and compute it again first if it has expired."""
         with self._lock:
             if time.monotonic() >= self._stale_at:
                 started = time.monotonic()
                 self._value = self._query(reader)
-                self._stale_at = time.monotonic() + _REST * (time.monotonic() - started)
+                self._stale_at = time.monotonic() + _CACHE_FACTOR * (time.monotonic() - started)
             return self._value
 
 

@@ -1,4 +1,4 @@
-"""Everybody at once. One pass ranks the whole cohort, and only the people on the page are then read in full."""
+"""List the cohort. One pass ranks everybody, and only the people on the page are then read in full."""
 
 import re
 from collections import defaultdict
@@ -20,6 +20,8 @@ Order = Literal["attention", "subject", "last_seen"]
 
 
 class Member(NamedTuple):
+    """A member holds just enough about one person to filter and rank the cohort."""
+
     subject: str
     group: str
     last_seen: int
@@ -27,19 +29,27 @@ class Member(NamedTuple):
 
 
 class Row(Person):
+    """This is one person's summary, with their open alerts."""
+
     alerts: list[InboxAlert]
 
 
 class Cohort(Struct):
+    """This is one page of the cohort."""
+
     subjects: list[Row]
     matching: int
-    """How many there are on all pages."""
+    """This many people match, on all pages together."""
     counts: dict[Only, int]
-    """In the whole cohort. Attention: a warning that nobody has answered. Quiet: a worn sensor, or all, has stopped."""
+    """These count the whole cohort.
+
+    A person needs attention if nobody has answered a warning of theirs, and is quiet if a worn sensor, or every signal,
+    has stopped.
+    """
 
 
 def members(reader: Reader) -> list[Member]:
-    """All who have samples or are on the roster, in the order in which people count: p2 before p10."""
+    """Return all who have samples or are on the roster, in natural order: p2 before p10."""
     newest = reader.newest_of_all()
     groups = {subject: entry.group for subject, _, entry in ROSTER.all(reader)}
     wall = None if runs_on_samples(reader) else clock.now()
@@ -48,6 +58,7 @@ def members(reader: Reader) -> list[Member]:
 
 
 def cohort(reader: Reader, everybody: list[Member], search: str, only: Only, order: Order, page: slice) -> Cohort:
+    """Filter and sort `everybody`, and read the people on the page in full."""
     alerts: dict[str, list[OpenAlert]] = defaultdict(list)
     for found in breaching(reader):
         alerts[found.alert.subject].append(found)
@@ -60,7 +71,7 @@ def cohort(reader: Reader, everybody: list[Member], search: str, only: Only, ord
     }
     search = search.strip().casefold()
     chosen = [one for one in kinds[only] if search in one.subject.casefold() or search in one.group.casefold()]
-    if order == "attention":  # notes come and go all day, so they move nobody
+    if order == "attention":  # `info` alerts come and go all day, so they move nobody
         chosen.sort(key=lambda one: (-max(urgencies.get(one.subject, 0), 1), not one.is_quiet))
     elif order == "last_seen":
         chosen.sort(key=lambda one: one.last_seen)
@@ -69,6 +80,7 @@ def cohort(reader: Reader, everybody: list[Member], search: str, only: Only, ord
 
 
 def row(reader: Reader, subject: str) -> Row:
+    """Return one person's summary and open alerts."""
     return _row(reader, subject, breaching(reader, subject))
 
 

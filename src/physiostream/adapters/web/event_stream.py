@@ -1,4 +1,4 @@
-"""Server-sent events. They are read from the store as fast as the client takes them, so nothing queues for it."""
+"""Stream server-sent events. They are read from the store as fast as the client takes them, so none is queued."""
 
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -21,20 +21,22 @@ _POLL_S, _HEARTBEAT_S, _EVENTS_AT_ONCE = 0.25, 15, 500
 
 @dataclass
 class Cursor:
-    """What a client has had. It is each event's id, so the server remembers nothing."""
+    """A cursor marks what a client has received. It is sent as each event's id, so the server remembers nothing."""
 
     alert: int
     readings: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """By name: the time of the last one's sample, and how many readings of that time were sent."""
+    """For each name, this holds the last reading's sample time, and how many readings of that time were sent."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Read a cursor from an event's id."""
         alert, *others = text.split(",")
-        places = (other.split(":") for other in others)
-        return cls(int(alert), {name: (int(at), int(count)) for name, at, count in places})
+        positions = (other.split(":") for other in others)
+        return cls(int(alert), {name: (int(at), int(count)) for name, at, count in positions})
 
     @classmethod
-    def present(cls, reader: Reader, subject: str | None) -> Self:
+    def at_end(cls, reader: Reader, subject: str | None) -> Self:
+        """Return a cursor that is past everything now stored."""
         cursor = cls(last_number(reader.database))
         for name in reader.series(subject, "readings") if subject else ():
             if subject and (latest := reader.latest(subject, name)):
@@ -47,19 +49,20 @@ class Cursor:
 
 
 async def events(backend: Backend, subject: str | None, cursor: Cursor) -> AsyncIterator[str]:
+    """Yield the events after `cursor` for ever, with a heartbeat while there are none."""
     yield f"retry: 1000\nid: {cursor}\n\n"  # so a client that is cut off before its first event misses none
-    spoke_at = time.monotonic()
+    last_sent_at = time.monotonic()
     while True:
-        text = await backend.read(lambda reader: "".join(islice(_news(reader, subject, cursor), _EVENTS_AT_ONCE)))
-        if text or time.monotonic() - spoke_at > _HEARTBEAT_S:
+        text = await backend.read(lambda reader: "".join(islice(_new_events(reader, subject, cursor), _EVENTS_AT_ONCE)))
+        if text or time.monotonic() - last_sent_at > _HEARTBEAT_S:
             yield text or ":\n\n"
-            spoke_at = time.monotonic()
+            last_sent_at = time.monotonic()
         else:
             await anyio.sleep(_POLL_S)
 
 
-def _news(reader: Reader, subject: str | None, cursor: Cursor) -> Iterator[str]:
-    """Moves `cursor` on with each event that it gives."""
+def _new_events(reader: Reader, subject: str | None, cursor: Cursor) -> Iterator[str]:
+    """Yield the stored events after `cursor`, and advance it with each one."""
     for stored in reader.alerts(subject, cursor.alert):
         cursor.alert = stored.number
         if stored.notified:
@@ -71,12 +74,12 @@ def _news(reader: Reader, subject: str | None, cursor: Cursor) -> Iterator[str]:
 
 def _new_readings(reader: Reader, subject: str, name: str, cursor: Cursor) -> Iterator[str]:
     sent = cursor.readings.get(name, (BEGINNING, 0))
-    place = BEGINNING, 0
+    position = BEGINNING, 0
     for block, _ in reader.readings(subject, name, sent[0]):
         for index, at in enumerate(block.rows[:, SAMPLE_TIME].astype(int).tolist()):
-            place = at, place[1] + 1 if at == place[0] else 1
-            if place > sent:
-                cursor.readings[name] = place
+            position = at, position[1] + 1 if at == position[0] else 1
+            if position > sent:
+                cursor.readings[name] = position
                 yield _event("reading", block.kind.events(subject, block.rows[index : index + 1])[0], cursor)
 
 

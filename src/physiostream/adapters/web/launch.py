@@ -1,4 +1,4 @@
-"""The dashboard and the HTTP API. They run in a child process, so that no browser or query holds up the engine."""
+"""Open the dashboard's port, and start and stop the child process that serves it."""
 
 import errno
 import logging
@@ -26,6 +26,7 @@ _PORTS_TO_TRY = 20
 
 @contextmanager
 def serving(config: Config, folder: Path, rpc_socket: socket.socket | None = None) -> Iterator[str | None]:
+    """Serve the SQLite store in `folder`, as `serving_store` does."""
     with serving_store(config, partial(open_sqlite_shared, folder), rpc_socket) as url:
         yield url
 
@@ -34,10 +35,10 @@ def serving(config: Config, folder: Path, rpc_socket: socket.socket | None = Non
 def serving_store(
     config: Config, opener: Callable[[], Database], rpc_socket: socket.socket | None = None
 ) -> Iterator[str | None]:
-    """Give the dashboard's URL, or None if it is off.
+    """Run the web server for as long as the `with` block lasts. Yield its URL, or None if it is off.
 
     `opener` is pickled, and the child calls it for each connection that it needs. One thread at a time uses each.
-    Without a `hotline` to the engine, it asks for changes through the store.
+    Without an `rpc_socket` to the engine, the server asks for changes through the store.
     """
     settings = config.http
     if settings.listen == "off":
@@ -51,9 +52,9 @@ def serving_store(
     with _listen(settings) as listener:
         url = settings.own_url({"0.0.0.0": "localhost", "::": "localhost"}.get(host, host), listener.getsockname()[1])
         sockets = [one.fileno() for one in (listener, rpc_socket) if one]
-        line = [sys.executable, "-P", "-m", f"{__package__}.process", *map(str, sockets)]
+        command = [sys.executable, "-P", "-m", f"{__package__}.process", *map(str, sockets)]
         # In a group of its own, Ctrl-C does not reach it. It lives as long as its standard input is open.
-        child = subprocess.Popen(line, bufsize=0, stdin=subprocess.PIPE, pass_fds=sockets, process_group=0)
+        child = subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, pass_fds=sockets, process_group=0)
     with child:
         try:
             assert child.stdin
@@ -67,7 +68,7 @@ def serving_store(
 
 
 def _listen(settings: HttpSettings) -> socket.socket:
-    """An address that the user chose is used or refused. The default gives way to whatever is there."""
+    """Open the port. An address that the user chose is used or refused, but the default moves on to a free port."""
     host, wanted = settings.address()
     ports = range(wanted, wanted + (1 if "listen" in settings.model_fields_set else _PORTS_TO_TRY))
     problem = "another program is using that port"

@@ -1,4 +1,4 @@
-"""One person's stored samples and readings, a page at a time."""
+"""Read one person's stored samples and readings, a page at a time."""
 
 import heapq
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,10 @@ Timed = Iterator[tuple[int, Record]]
 def page(
     reader: Reader, subject: str, kind: Kind, names: Sequence[str], start: int, end: int, limit: int
 ) -> tuple[list[Record], int | None]:
-    """Records in time order, and where the next page starts. Those that share a time stay on one page."""
+    """Return records in time order, and the time at which the next page starts.
+
+    Records that share a time stay on one page.
+    """
     read = _samples if kind == "samples" else _readings
     series = [
         read(reader, subject, name, start, end) for name in reader.series(subject, kind) if name in (names or [name])
@@ -33,7 +36,7 @@ def page(
 
 
 def is_backdated(reader: Reader, subject: str, name: str) -> bool:
-    """Whether these readings are dated before the samples that made them, as a pulse is at its onset."""
+    """Return whether these readings are dated before the samples that made them, as a pulse is at its onset."""
     latest = reader.latest(subject, name)
     return latest is not None and latest.kind.time_column != SAMPLE_TIME
 

@@ -1,4 +1,4 @@
-"""The routes that a participant's link reaches too."""
+"""Define the routes that a participant's link may use, as well as the staff."""
 
 from datetime import datetime
 from typing import Literal
@@ -10,7 +10,7 @@ from physiostream.adapters import clock
 from physiostream.adapters.live.requests import Post
 from physiostream.adapters.web.auth import Participant
 from physiostream.adapters.web.backend import BackendDependency
-from physiostream.adapters.web.responses import answer, content, gives
+from physiostream.adapters.web.responses import content, json_response, ok_response
 from physiostream.adapters.web.staff_api import SubjectId
 from physiostream.monitor.events import Reject
 from physiostream.monitor.ingest.decode import MAX_PAYLOAD_BYTES, parse_payload
@@ -22,38 +22,43 @@ router = APIRouter()
 
 _FORM_SIGNALS = ("tap", "meal", *APPETITE_SCALES)
 _STAFF_FIELDS = {"action", "seq", "boot", "uptime"}
-"""They would change what is stored, or another device's receipts."""
+"""Participants may not send these, which would change stored samples or another device's receipts."""
 _MAX_FORM_BYTES = 2**16
 _REJECTS_LISTED = 1000
 
 
 class Session(Struct):
+    """This says who the caller is, whether the server has a token, and the server's time."""
+
     participant: str | None
-    """Null for staff."""
+    """This is null for staff."""
     has_token: bool
     now: datetime
 
 
 class Taken(Struct):
-    """What the engine made of a message. It is committed before this is sent."""
+    """This says what the engine made of a message. The samples are committed before it is sent."""
 
     stored: int
     duplicates: int
     skipped: int
     refused: int
     rejects: list[Reject]
-    """The first thousand."""
+    """Only the first thousand are listed."""
 
 
-@router.get("/api/session", responses=gives(Session))
+@router.get("/api/session", responses=ok_response(Session))
 async def get_session(request: Request, participant: Participant) -> Response:
-    """Who the caller is, and the server's time."""
-    return answer(Session(participant, request.app.state.token is not None, to_datetime(clock.now())))
+    """Return who the caller is, and the server's time."""
+    return json_response(Session(participant, request.app.state.token is not None, to_datetime(clock.now())))
 
 
 @router.post(
     "/api/subjects/{subject}/samples",
-    responses={**gives(Taken), 422: {"description": "Some input was refused. The rest is stored.", **content(Taken)}},
+    responses={
+        **ok_response(Taken),
+        422: {"description": "Some input was refused. The rest is stored.", **content(Taken)},
+    },
     openapi_extra={"requestBody": {"required": True, **content(Message | list[Message])}},
 )
 async def post_samples(
@@ -63,13 +68,13 @@ async def post_samples(
     participant: Participant,
     standard: Literal["senml", "fhir", "omh"] | None = None,
 ) -> Response:
-    """One sample or an array, as on the broker's input topic. Sending it again is harmless."""
+    """Store one sample or an array, as on the broker's input topic. Sending it again is harmless."""
     payload = await _body(request, _MAX_FORM_BYTES if participant else MAX_PAYLOAD_BYTES)
     if participant and not (subject == participant and standard is None and _is_form(payload)):
         raise HTTPException(403, f"this link sends only its own participant's {', '.join(_FORM_SIGNALS)}")
     done = await backend.ask(Post(subject, payload, standard or ""))
     taken = Taken(done.count, done.duplicates, done.skipped, len(done.rejects), done.rejects[:_REJECTS_LISTED])
-    return answer(taken, 422 if done.rejects else 200)
+    return json_response(taken, 422 if done.rejects else 200)
 
 
 async def _body(request: Request, most: int) -> bytes:

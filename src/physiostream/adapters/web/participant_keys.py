@@ -1,4 +1,7 @@
-"""A participant's key names one subject and its expiry, and is signed with the token. So the server stores none."""
+"""Make and check participants' keys.
+
+A key names one subject and its expiry, and is signed with the token, so the server need not store it.
+"""
 
 import base64
 import hmac
@@ -11,7 +14,10 @@ from physiostream.monitor.times import SECOND, stamp
 
 
 def participant_links(settings: HttpSettings, url: str | None, subjects: list[str], expires: int) -> list[Record]:
-    """The key is in the fragment, which a browser sends to no server and so to no proxy's log."""
+    """Return a link for each subject.
+
+    The key is in the URL's fragment, which a browser sends to no server and so to no proxy's log.
+    """
     token, url = settings.secret(), url or settings.url
     if token is None:
         raise UserError(f"links are signed with the token that the engine runs with; {TOKEN_ADVICE}")
@@ -27,13 +33,14 @@ def participant_links(settings: HttpSettings, url: str | None, subjects: list[st
 
 
 def participant_key(token: str, subject: str, expires: int) -> str:
+    """Return a signed key for `subject` that works until `expires`, in Unix milliseconds."""
     claim = f"{subject}.{expires // SECOND}"
     signature = hmac.digest(token.encode(), f"participant/{claim}".encode(), "sha256")[:18]
     return f"{claim}.{base64.urlsafe_b64encode(signature).decode()}"
 
 
 def key_holder(token: str, key: str, now: int) -> str | None:
-    """The subject of a key that is genuine and has not expired."""
+    """Return the subject of a key that is genuine and has not expired, or else None."""
     try:
         subject, seconds, _ = key.split(".")
         expires = int(seconds) * SECOND

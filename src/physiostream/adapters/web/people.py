@@ -1,4 +1,4 @@
-"""What the store knows of one person."""
+"""Summarise what the store knows of one person."""
 
 from datetime import datetime
 from itertools import pairwise
@@ -20,40 +20,47 @@ _LATE = 1.5
 
 
 class Stream(Struct):
+    """This says how recent and how complete one signal's samples are."""
+
     unit: str
     newest: datetime
     is_fresh: bool
     completeness: float | None
-    """For a worn sensor, the share of the last 24 hours that its samples cover."""
+    """For a worn sensor, this is the share of the last 24 hours that its samples cover."""
 
 
 class Person(Struct):
+    """This summarises one person's enrolment, signals and newest readings."""
+
     subject: str
     group: str | None
     timezone: str | None
     now: datetime
-    """The wall clock, or on the samples' clock this person's newest sample."""
+    """This is the wall clock's time or, if the engine runs on the samples' clock, this person's newest sample's."""
     first_seen: datetime | None
     last_seen: datetime | None
     signals: dict[str, Stream]
     readings: dict[str, Record]
-    """The newest of each name."""
+    """This holds the newest reading of each name."""
 
 
 def enrolment(reader: Reader, subject: str) -> Enrolment | None:
+    """Return the subject's entry on the roster, if there is one."""
     return ROSTER.get(reader, subject)
 
 
 def is_known(reader: Reader, subject: str) -> bool:
+    """Return whether the subject has samples or is on the roster."""
     return bool(reader.newest(subject) or enrolment(reader, subject))
 
 
 def runs_on_samples(reader: Reader) -> bool:
+    """Return whether the engine takes the present from the samples, and not from the wall clock."""
     return metadata(reader.database, "clock") == "samples"
 
 
 def zone(reader: Reader, subject: str) -> str | None:
-    """The roster's, else that of the last profile that gave one."""
+    """Return the subject's time zone: the roster's, or else that of the last profile that had one."""
     if (entry := enrolment(reader, subject)) and entry.timezone:
         return entry.timezone
     profiles: list[Any] = [sample.details for sample in reader.samples(subject, "profile") if sample.details]
@@ -61,6 +68,7 @@ def zone(reader: Reader, subject: str) -> str | None:
 
 
 def person(reader: Reader, subject: str) -> Person:
+    """Read one person's summary from the store."""
     newest, entry = reader.newest(subject), enrolment(reader, subject)
     firsts = {name: one.time for name in newest if (one := next(reader.samples(subject, name), None))}
     last = max(newest.values(), default=None)
@@ -96,7 +104,7 @@ def _completeness(reader: Reader, subject: str, signal: str, first: int, now: in
 
 
 def completeness(times: list[int], start: int, end: int, slowest_ms: int) -> float:
-    """The share of the time that is not in a gap, going by the stream's own usual interval.
+    """Return the share of the time that is not in a gap, going by the stream's own usual interval.
 
     >>> completeness([0, 5, 10, 15, 20, 75, 80, 85, 90, 95], 0, 100, 30)
     0.5

@@ -1,4 +1,8 @@
-"""The web server's process. Its arguments are the listening socket and any hotline, and its input the engine's pipe."""
+"""This is the entry point of the web server's child process.
+
+Its arguments are the file descriptors of the listening socket and of any RPC socket. Its standard input is a pipe from
+the engine, which carries the settings.
+"""
 
 import os
 import pickle
@@ -8,20 +12,21 @@ import sys
 import threading
 
 _NICENESS = 5
-_DOZE_S = 20
-"""Loading the server takes a second of CPU. Unless somebody asks sooner, that waits until the engine has settled."""
+_LOAD_DELAY_S = 20
+"""Loading the server takes a second of CPU, so it waits this long for the engine to start, unless a request comes."""
 
 
 def main() -> None:
+    """Serve until the parent process ends."""
     os.nice(_NICENESS)
     listener, *rpc_socket = (socket.socket(fileno=int(number)) for number in sys.argv[1:])
-    orders = pickle.load(sys.stdin.buffer)  # still packed, because unpacking loads the libraries
+    pickled_arguments = pickle.load(sys.stdin.buffer)  # still packed, because unpacking loads the libraries
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    select.select([listener], [], [], _DOZE_S)
+    select.select([listener], [], [], _LOAD_DELAY_S)
 
     from physiostream.adapters.web.app import serve
 
-    serve(listener, *pickle.loads(orders), *rpc_socket)
+    serve(listener, *pickle.loads(pickled_arguments), *rpc_socket)
 
 
 def _exit_with_parent() -> None:

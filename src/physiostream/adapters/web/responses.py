@@ -1,4 +1,4 @@
-"""msgspec's structs as FastAPI's answers, and as schemas in its OpenAPI document."""
+"""Turn msgspec's structs into FastAPI's responses, and into schemas in its OpenAPI document."""
 
 from typing import Any
 
@@ -6,18 +6,21 @@ import msgspec
 from fastapi import Response
 
 SCHEMAS: dict[str, Any] = {}
-"""The named types of everything that `content` has described."""
+"""This collects the named types of everything that `content` has described."""
 
 
-def answer(value: object, status: int = 200) -> Response:
+def json_response(value: object, status: int = 200) -> Response:
+    """Return `value` as a JSON response."""
     return Response(msgspec.json.encode(value), status, media_type="application/json")
 
 
 def content(shape: Any) -> dict[str, Any]:
+    """Describe a JSON body of type `shape` for the OpenAPI document."""
     (schema,), named = msgspec.json.schema_components([shape], ref_template="#/components/schemas/{name}")
     SCHEMAS.update(named)
     return {"content": {"application/json": {"schema": schema}}}
 
 
-def gives(shape: Any) -> dict[int | str, dict[str, Any]]:
+def ok_response(shape: Any) -> dict[int | str, dict[str, Any]]:
+    """Describe a route's 200 response of type `shape` for the OpenAPI document."""
     return {200: content(shape)}

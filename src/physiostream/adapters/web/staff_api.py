@@ -1,4 +1,4 @@
-"""The routes that are for the study's staff."""
+"""Define the routes that only the study's staff may use."""
 
 import io
 import re
@@ -20,7 +20,7 @@ from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.web import alerts, charts, cohort, event_stream, pagination, people, status
 from physiostream.adapters.web.auth import staff_only
 from physiostream.adapters.web.backend import Backend, BackendDependency
-from physiostream.adapters.web.responses import answer, gives
+from physiostream.adapters.web.responses import json_response, ok_response
 from physiostream.monitor.alerts.transitions import COHORT
 from physiostream.monitor.events import Record
 from physiostream.monitor.samples.sample import SUBJECT_ID
@@ -43,12 +43,16 @@ Count = Annotated[int, Query(ge=0, le=END)]
 
 
 class Page(Struct):
+    """This is one page of samples or readings."""
+
     items: list[Record]
     next: str | None
-    """The query string of the next page."""
+    """This is the query string of the next page."""
 
 
 class Inbox(Struct):
+    """This is one page of open alerts, with how many there are on all pages."""
+
     alerts: list[alerts.InboxAlert]
     matching: int
 
@@ -69,17 +73,19 @@ Known = Annotated[str, Depends(_known)]
 Span = Annotated[tuple[int, int], Depends(_span)]
 
 
-@router.get("/api/status", responses=gives(status.Status))
+@router.get("/api/status", responses=ok_response(status.Status))
 async def engine_status(backend: BackendDependency) -> Response:
-    return answer(await backend.read(lambda reader: status.status(reader, backend.started)))
+    """Return the engine's state, its counts of samples and rejects, and the number of unanswered alerts."""
+    return json_response(await backend.read(lambda reader: status.status(reader, backend.started)))
 
 
 @router.get("/metrics", response_class=Response)
 async def prometheus_metrics(backend: BackendDependency) -> Response:
+    """Return the metrics in Prometheus's text format."""
     return Response(await backend.read(status.metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-@router.get("/api/subjects", responses=gives(cohort.Cohort))
+@router.get("/api/subjects", responses=ok_response(cohort.Cohort))
 async def list_subjects(
     request: Request,
     backend: BackendDependency,
@@ -89,17 +95,20 @@ async def list_subjects(
     offset: Count = 0,
     limit: Limit = 50,
 ) -> Response:
-    """The cohort, with each person's newest readings and open alerts."""
+    """List the cohort, with each person's newest readings and open alerts."""
     members, page = request.app.state.members, slice(offset, offset + limit)
-    return answer(await backend.read(lambda reader: cohort.cohort(reader, members(reader), search, only, order, page)))
+    return json_response(
+        await backend.read(lambda reader: cohort.cohort(reader, members(reader), search, only, order, page))
+    )
 
 
-@router.get("/api/subjects/{subject}", responses=gives(cohort.Row))
+@router.get("/api/subjects/{subject}", responses=ok_response(cohort.Row))
 async def get_subject(subject: Known, backend: BackendDependency) -> Response:
-    return answer(await backend.read(lambda reader: cohort.row(reader, subject)))
+    """Return one person's signals, newest readings and open alerts."""
+    return json_response(await backend.read(lambda reader: cohort.row(reader, subject)))
 
 
-@router.get("/api/subjects/{subject}/charts", responses=gives(charts.Charts))
+@router.get("/api/subjects/{subject}/charts", responses=ok_response(charts.Charts))
 async def get_charts(
     subject: Known,
     backend: BackendDependency,
@@ -107,12 +116,12 @@ async def get_charts(
     points: Annotated[int, Query(ge=10, le=5000)] = 1000,
     margin_minutes: Annotated[int, Query(ge=0, le=1440, description="Also give this much on either side.")] = 0,
 ) -> Response:
-    """Every series as columns, each thinned to about `points` rows that keep its extremes."""
-    frame = charts.Frame(*span, points, margin_minutes * MINUTE)
-    return answer(await backend.read(lambda reader: charts.charts(reader, subject, frame)))
+    """Return every series as columns, each thinned to about `points` rows that keep its extremes."""
+    window = charts.Window(*span, points, margin_minutes * MINUTE)
+    return json_response(await backend.read(lambda reader: charts.charts(reader, subject, window)))
 
 
-@router.get("/api/subjects/{subject}/{kind}", responses=gives(Page))
+@router.get("/api/subjects/{subject}/{kind}", responses=ok_response(Page))
 async def list_samples_or_readings(
     request: Request,
     subject: Known,
@@ -123,14 +132,14 @@ async def list_samples_or_readings(
     limit: Annotated[int, Query(ge=1, le=_LONGEST_PAGE)] = 1000,
     style: Annotated[Literal["json", "csv"], Query(alias="format", description="CSV is not paged.")] = "json",
 ) -> Response:
-    """In time order."""
+    """List one person's samples or readings in time order."""
     read = partial(pagination.page, subject=subject, kind=kind, names=name or (), end=span[1])
     if style == "csv":
         headers = {"Content-Disposition": f'attachment; filename="{subject}-{kind}.csv"'}
         return StreamingResponse(_csv(backend, read, kind, span[0]), media_type="text/csv", headers=headers)
     records, following = await backend.read(partial(read, start=span[0], limit=limit))
     rest = following and f"?{request.url.include_query_params(start=stamp(following)).query}"
-    return answer(Page(records, rest or None))
+    return json_response(Page(records, rest or None))
 
 
 async def _csv(
@@ -144,7 +153,7 @@ async def _csv(
         is_first = False
 
 
-@router.get("/api/alerts", responses=gives(list[alerts.Change]))
+@router.get("/api/alerts", responses=ok_response(list[alerts.Change]))
 async def list_alert_changes(
     backend: BackendDependency,
     subject: OfSubject = None,
@@ -153,24 +162,27 @@ async def list_alert_changes(
     order: Literal["newest", "oldest"] = "newest",
     limit: Limit = 100,
 ) -> Response:
-    """The history. For the next page, give the last `number` as `before`, or with the oldest first as `after`."""
+    """List past changes of alerts.
+
+    For the next page, pass the last `number` as `before`, or as `after` if the oldest come first.
+    """
     newest = order == "newest"
-    return answer(
+    return json_response(
         await backend.read(lambda reader: alerts.history(reader, subject, after, before, limit, newest=newest))
     )
 
 
-@router.get("/api/alerts/open", responses=gives(Inbox))
+@router.get("/api/alerts/open", responses=ok_response(Inbox))
 async def list_open_alerts(
     backend: BackendDependency, subject: OfSubject = None, offset: Count = 0, limit: Limit = 100
 ) -> Response:
-    """The most urgent first."""
+    """List the open alerts, the most urgent first."""
 
     def query(reader: Reader) -> Inbox:
         found = alerts.breaching(reader, subject)
         return Inbox(alerts.presented(reader, found[offset : offset + limit]), len(found))
 
-    return answer(await backend.read(query))
+    return json_response(await backend.read(query))
 
 
 @router.post("/api/alerts/{episode}/acknowledge", status_code=204)
@@ -204,12 +216,12 @@ async def follow_events(
     ] = None,
     last_event_id: Annotated[str | None, Header(pattern=event_stream.EVENT_ID)] = None,
 ) -> Response:
-    """Alerts as they change and, with `subject`, that person's readings too."""
+    """Stream alerts as they change and, with `subject`, that person's readings too."""
     sent = last_event_id or after
     cursor = (
         event_stream.Cursor.parse(sent)
         if sent
-        else await backend.read(partial(event_stream.Cursor.present, subject=subject))
+        else await backend.read(partial(event_stream.Cursor.at_end, subject=subject))
     )
     events = event_stream.events(backend, subject, cursor)
     return StreamingResponse(events, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})

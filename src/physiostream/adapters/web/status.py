@@ -1,4 +1,4 @@
-"""How the engines on this store are doing, for people, probes and Prometheus."""
+"""Report how the engines on this store are doing, for people, probes and Prometheus."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -32,17 +32,18 @@ _COUNTERS = {
 
 
 class Status(Struct):
-    """The counts run from each engine's start."""
+    """This says how the engines are doing. The counts run from each engine's start."""
 
     state: State
     clock: Literal["wall", "samples"]
     samples: int
     rejects: dict[str, int]
     unanswered: int
-    """Open warnings and urgent alerts that nobody has acknowledged or snoozed."""
+    """This counts the open warnings and urgent alerts that nobody has acknowledged or snoozed."""
 
 
 def state(reader: Reader, started: int) -> State:
+    """Return the joint state of the engines that have committed since the server `started`."""
     engines = [one for one in engine_health(reader).values() if one.committed >= started]
     alive = list(filter(_is_alive, engines))
     if not alive or len(alive) < len(engines):
@@ -51,6 +52,7 @@ def state(reader: Reader, started: int) -> State:
 
 
 def status(reader: Reader, started: int) -> Status:
+    """Return the engines' state, with their counts added up."""
     engines = engine_health(reader).values()
     return Status(
         state(reader, started),
@@ -62,6 +64,7 @@ def status(reader: Reader, started: int) -> Status:
 
 
 def metrics(reader: Reader) -> bytes:
+    """Return all metrics in Prometheus's text format."""
     return generate_latest(_Metrics(reader))
 
 

@@ -90,7 +90,7 @@ def test_local_times_across_a_change_of_clocks_give_back_their_instants(
     assert [datetime.fromisoformat(time).astimezone(UTC) for time in times] == instants
 
 
-def test_times_that_the_order_cannot_place_are_refused_alone(tmp_path):
+def test_times_that_the_order_cannot_resolve_are_refused_alone(tmp_path):
     written = ["2026-03-29 02:30", "2026-10-25 01:30", "2026-10-25 02:30", "2026-10-25 03:30"]
     assert read_times(tmp_path, written, timezone="Europe/Berlin") == [
         "bad_time",
@@ -100,7 +100,7 @@ def test_times_that_the_order_cannot_place_are_refused_alone(tmp_path):
     ]
 
 
-def test_each_person_has_their_own_repeated_hour_and_it_places_a_lone_sample(tmp_path):
+def test_each_person_has_their_own_repeated_hour_and_it_resolves_a_lone_sample(tmp_path):
     rows = []
     for clock in ("01:40", "02:10", "02:40", "02:10", "02:40", "03:10"):
         rows += [f"{subject},2026-10-25 {clock},glucose,99,mg/dL" for subject in "ab"]

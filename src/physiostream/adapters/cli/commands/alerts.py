@@ -1,4 +1,4 @@
-"""`physiostream alerts list|ack|snooze|test`"""
+"""`physiostream alerts` lists, acknowledges and snoozes alerts, and tests their delivery."""
 
 import logging
 from pathlib import Path
@@ -116,6 +116,7 @@ def test(
 def _respond(
     data: str | None, config: Path | None, subject: str, rule: str | None, episode: str | None, snooze_ms: int | None
 ) -> int:
+    """Acknowledge the matching alerts, or snooze them if `snooze_ms` is given. Return how many there were."""
     from physiostream.adapters.live.requests import Respond
     from physiostream.adapters.runtime.engine_access import engine_at
     from physiostream.adapters.store.location import location_of
@@ -128,6 +129,7 @@ def _respond(
 
 
 def _time(text: str) -> int:
+    """Parse `--since`, which is a time or a duration before now, into Unix milliseconds."""
     from contextlib import suppress
     from datetime import UTC, datetime
 

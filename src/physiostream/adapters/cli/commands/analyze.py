@@ -1,4 +1,4 @@
-"""`physiostream analyze`"""
+"""`physiostream analyze` runs the offline analysis of a hormone, and writes its report."""
 
 import logging
 from enum import StrEnum
@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 
 class Hormone(StrEnum):
+    """These are the hormones that `--signal` accepts."""
+
     leptin = "leptin"
     cortisol = "cortisol"
 

@@ -1,4 +1,4 @@
-"""`physiostream worker` and `move`"""
+"""`physiostream worker` runs a cluster's worker, and `physiostream move` copies a store into its database."""
 
 import logging
 from typing import Annotated

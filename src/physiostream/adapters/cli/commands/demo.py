@@ -1,4 +1,4 @@
-"""`physiostream demo`"""
+"""`physiostream demo` shows the engine at work on simulated people."""
 
 import socket
 from typing import Annotated
@@ -30,7 +30,7 @@ def demo(
 
 
 def _free_address() -> str:
-    """MQTT's own port, unless a real broker has it."""
+    """Return a local address on MQTT's usual port, or on any free port if a real broker has that one."""
     try:
         probe = socket.create_server(("127.0.0.1", 1883))
     except OSError:

@@ -1,4 +1,4 @@
-"""`physiostream export`, `backup` and `recompute`"""
+"""`physiostream export`, `backup` and `recompute` print, copy and refresh what is in the store."""
 
 import logging
 from enum import StrEnum
@@ -19,6 +19,8 @@ SubjectsOption = Annotated[
 
 
 class What(StrEnum):
+    """These are the kinds of record that `export` can print."""
+
     samples = "samples"
     readings = "readings"
     alerts = "alerts"

@@ -1,4 +1,4 @@
-"""`physiostream import`"""
+"""`physiostream import` loads files into the store, and lists or undoes past imports."""
 
 import logging
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`physiostream link`"""
+"""`physiostream link` makes the web links through which participants reach their forms."""
 
 from typing import Annotated
 

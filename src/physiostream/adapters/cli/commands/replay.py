@@ -1,4 +1,4 @@
-"""`physiostream replay`"""
+"""`physiostream replay` runs the engine over files, and prints its events."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice

@@ -1,4 +1,4 @@
-"""`physiostream run`"""
+"""`physiostream run` starts the live engine."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -11,6 +11,8 @@ app = typer.Typer()
 
 
 class ClockName(StrEnum):
+    """The engine takes the present either from the wall clock or from each subject's newest sample."""
+
     wall = "wall"
     samples = "samples"
 

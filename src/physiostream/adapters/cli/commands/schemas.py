@@ -1,4 +1,4 @@
-"""`physiostream schemas`"""
+"""`physiostream schemas` prints the formal descriptions of the engine's messages."""
 
 import json
 from pathlib import Path

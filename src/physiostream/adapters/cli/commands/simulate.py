@@ -1,4 +1,4 @@
-"""`physiostream simulate`"""
+"""`physiostream simulate` sends a simulated cohort's samples to a broker or a file."""
 
 import logging
 import sys
@@ -24,6 +24,8 @@ MAX_PERSON_DAYS = 100_000
 
 
 class Kind(StrEnum):
+    """These are the kinds of simulated person, one for each simulator."""
+
     leptin = "leptin"
     metabolism = "metabolism"
     motor = "motor"

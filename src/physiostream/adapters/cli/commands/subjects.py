@@ -1,4 +1,4 @@
-"""`physiostream subjects list|import|export|erase`"""
+"""`physiostream subjects` keeps the roster, and exports or erases a person's data."""
 
 import logging
 import sys
@@ -25,7 +25,7 @@ def list_subjects(data: LocationOption = None, style: FormatOption = Format.tabl
 
     with listings.snapshot(location_of(data)) as reader:
         show(listings.subjects(reader), style, listings.SUBJECT_COLUMNS)
-        _warn_of(listings.unenrolled(reader))
+        _warn_of_unenrolled(listings.unenrolled(reader))
 
 
 @subjects.command("import")
@@ -50,7 +50,7 @@ def import_roster(
         ask([Enrol(subject, enrolment) for subject, enrolment in roster.items() if subject not in barred])
     log.info("enrolled: %d", len(roster) - len(barred))
     with listings.snapshot(location) as reader:
-        _warn_of(listings.unenrolled(reader))
+        _warn_of_unenrolled(listings.unenrolled(reader))
     if barred:
         log.warning("left out, since they were erased: %s; --readmit enrols them again", _some(sorted(barred)))
         raise typer.Exit(1)
@@ -100,9 +100,9 @@ def erase(
     log.info("a running engine clears the retained topics; backups, exports and sent alerts are yours to delete")
 
 
-def _warn_of(strangers: list[str]) -> None:
-    if strangers:
-        log.warning("not on the roster, so their silence raises no alert: %s", _some(strangers))
+def _warn_of_unenrolled(unenrolled: list[str]) -> None:
+    if unenrolled:
+        log.warning("not on the roster, so their silence raises no alert: %s", _some(unenrolled))
 
 
 def _some(ids: list[str]) -> str:

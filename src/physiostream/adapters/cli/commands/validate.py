@@ -1,4 +1,4 @@
-"""`physiostream validate`"""
+"""`physiostream validate` shows what the engine would refuse in a file or a payload."""
 
 import logging
 from collections import Counter
@@ -49,7 +49,7 @@ def validate(
     accepted, rejected = Counter[str](), Counter[str]()
 
     def results() -> Iterator[Any]:
-        options = ReadOptions(subject, timezone, date_order, stand_in="unnamed")
+        options = ReadOptions(subject, timezone, date_order, placeholder_subject="unnamed")
         for item in check_file(file, options) if topic is None else check_payload(file, topic, settings):
             if isinstance(item, Reject):
                 rejected[item.reason] += 1

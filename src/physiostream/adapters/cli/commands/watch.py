@@ -1,4 +1,4 @@
-"""`physiostream watch`"""
+"""`physiostream watch` prints a live engine's events as they are published."""
 
 import logging
 from enum import StrEnum
@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 
 
 class EventType(StrEnum):
+    """These are the types of event that `--only` accepts."""
+
     reading = "reading"
     alert = "alert"
     reject = "reject"

@@ -1,4 +1,4 @@
-"""`physiostream train appetite`"""
+"""`physiostream train appetite` refits the appetite network."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`physiostream train forecast`"""
+"""`physiostream train forecast` refits the glucose and hormone forecasters."""
 
 from pathlib import Path
 from typing import Annotated

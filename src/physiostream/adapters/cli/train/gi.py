@@ -1,4 +1,4 @@
-"""`physiostream train gi`"""
+"""`physiostream train gi` refits the network that estimates glycemic index."""
 
 from pathlib import Path
 from typing import Annotated

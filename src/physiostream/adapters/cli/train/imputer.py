@@ -1,4 +1,4 @@
-"""`physiostream train imputer`"""
+"""`physiostream train imputer` refits the network that estimates missing gut hormones."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`physiostream train nutrition`"""
+"""`physiostream train nutrition` fits the PG-SGA networks."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`physiostream train taps`"""
+"""`physiostream train taps` refits the network that scores taps."""
 
 from pathlib import Path
 from typing import Annotated

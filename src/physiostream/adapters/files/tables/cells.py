@@ -1,4 +1,4 @@
-"""CSV, TSV and workbooks as numbered rows of text."""
+"""Read CSV, TSV and workbooks as numbered rows of text."""
 
 import csv
 import io
@@ -17,10 +17,10 @@ from physiostream.adapters.files.source import Source
 
 Row = list[str]
 Rows = Iterator[tuple[int, Row]]
-"""Each row after its number, as a spreadsheet shows it."""
+"""Each row comes after its number, as a spreadsheet shows it."""
 
 MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "-", "--", "–", "—", "."])
-"""How programs and people leave a cell empty, in lower case."""
+"""These are the ways, in lower case, in which programs and people leave a cell empty."""
 TITLE_ROWS = 100
 """The header is among this many first rows."""
 
@@ -29,14 +29,16 @@ _MAX_UNPACKED_BYTES = 2**30  # a full sheet of a million samples unpacks to abou
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum(me)?:?|gesamt:?|average:?|mean:?", re.IGNORECASE)
 
 
-class Typed(str):
-    """The text of a workbook's number or date. Unlike text that was typed in, it has only one reading."""
+class TypedCell(str):
+    """This is the text of a workbook's number or date cell. Unlike ordinary text, it has only one meaning."""
 
     __slots__ = ()
 
 
 @dataclass
 class Sheet:
+    """A sheet is one table of a workbook, or the whole of a text file."""
+
     name: str
     rows: Callable[[], Rows]
     """Each call starts again at the top."""
@@ -44,18 +46,21 @@ class Sheet:
 
     @cached_property
     def head(self) -> list[tuple[int, Row]]:
-        """The first rows that hold anything, trimmed, and padded to one width."""
+        """Return the first rows that hold anything, trimmed and padded to one width."""
         rows = list(islice(((number, trimmed(row)) for number, row in self.rows() if any(trimmed(row))), _HEAD_ROWS))
         width = max((len(row) for _, row in rows), default=0)
         return [(number, row + [""] * (width - len(row))) for number, row in rows]
 
     def below(self, number: int) -> Rows:
+        """Yield the rows below row `number`."""
         return islice(self.rows(), number, None)
 
     def width(self, number: int) -> int:
+        """Return how many cells row `number` has in the file."""
         return len(next(self.below(number - 1))[1])
 
     def where(self, number: int, column: int | None = None, header: Row | None = None) -> str:
+        """Describe the position of a row or a cell, for a message."""
         if column is None:
             return f"{self.name}, row {number}"
         label = header[column][:60] if header and column < len(header) else ""
@@ -65,18 +70,22 @@ class Sheet:
 
 
 def trimmed(row: Row) -> Row:
-    return [cell if type(cell) is Typed else cell.strip() for cell in row]
+    """Strip the spaces around each cell."""
+    return [cell if type(cell) is TypedCell else cell.strip() for cell in row]
 
 
 def is_blank(row: Row) -> bool:
+    """Return whether a row holds no data."""
     return not any(row) or row[0].startswith("```")  # the fence of a table that was pasted from Markdown
 
 
 def is_total(row: Row) -> bool:
+    """Return whether a row starts with a word such as "Total" or "Mean"."""
     return _TOTAL.fullmatch(next(filter(None, row), "")) is not None
 
 
 def sheets(source: Source) -> list[Sheet]:
+    """Return a workbook's visible sheets, or a text file as one sheet with its delimiter guessed."""
     if source.is_workbook:
         return _workbook(source)
     if "\0\0" in source.opening or source.head.startswith((b"%PDF", b"\x1f\x8b", b"\x89PNG")):
@@ -86,7 +95,10 @@ def sheets(source: Source) -> list[Sheet]:
 
 
 def _regularity(text: str, delimiter: str) -> tuple[bool, int]:
-    """Whether `delimiter` gives a header and rows of one width, and how many cuts. csv.Sniffer trips on title rows."""
+    """Score a delimiter: whether it yields a header, and how many cuts it makes in rows of the commonest width.
+
+    `csv.Sniffer` would do this, but title rows mislead it.
+    """
     lines = islice(io.StringIO(text[:30_000], newline=""), 200)
     rows = [row for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True) if len(row) > 1]
     cuts, width = max(
@@ -133,7 +145,7 @@ def _workbook(source: Source) -> list[Sheet]:
 
 
 def _cells(source: Source, sheet: Any, merges: bool) -> Rows:
-    margin = [""] * sheet.start[1]  # calamine gives the empty rows above a table, but not the columns to its left
+    margin = [""] * sheet.start[1]  # calamine returns the empty rows above a table, but not the columns to its left
     size, height = source.path.stat().st_size, sheet.end[0] + 1
     # A cell merged down over several rows, such as a subject's id, belongs to each of them.
     merged_until = {start: end[0] for start, end in (sheet.merged_cell_ranges if merges else ()) if end[0] > start[0]}
@@ -150,9 +162,9 @@ def _cells(source: Source, sheet: Any, merges: bool) -> Rows:
         yield index + 1, row
 
 
-def _text(cell: object) -> Typed:
+def _text(cell: object) -> TypedCell:
     if isinstance(cell, float):
-        return Typed(f"{cell:.15g}")  # all the digits that a spreadsheet keeps
+        return TypedCell(f"{cell:.15g}")  # all the digits that a spreadsheet keeps
     if isinstance(cell, datetime) and cell.microsecond in (1000, 999_000):  # a stored fraction of a day, rounded
-        return Typed((cell + timedelta(milliseconds=1)).replace(microsecond=0))
-    return Typed(getattr(cell, "value", cell))  # an error cell has its text there
+        return TypedCell((cell + timedelta(milliseconds=1)).replace(microsecond=0))
+    return TypedCell(getattr(cell, "value", cell))  # an error cell has its text there

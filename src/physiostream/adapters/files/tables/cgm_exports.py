@@ -1,4 +1,4 @@
-"""Glucose exports of LibreView, Dexcom Clarity and Nightscout. They are known by their shape, in any language."""
+"""Read the glucose exports of LibreView, Dexcom Clarity and Nightscout, recognised by their shape in any language."""
 
 import re
 from array import array
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from physiostream.adapters.files.tables import dates, names
 from physiostream.adapters.files.tables.cells import Row
-from physiostream.adapters.files.tables.layout import Found, Layout, anonymous
+from physiostream.adapters.files.tables.layout import Found, Layout, anonymous_device_id
 from physiostream.adapters.files.tables.numbers import interpretations
 from physiostream.monitor.events import Record
 from physiostream.monitor.samples.sample import Sample
@@ -31,6 +31,7 @@ _WORDS = {word: meaning for meaning, words in _BEYOND_RANGE.items() for word in 
 
 
 def export_layout(header: Row, body: list[Row]) -> Layout | None:
+    """Return the layout of the export that has this header, or None if it is no export that we know."""
     units = {column: unit for column, name in enumerate(header) if (unit := _glucose_unit(name))}
     if "sgv" in map(names.squashed, header):
         return Nightscout(header, body)
@@ -52,7 +53,7 @@ def _glucose_unit(name: str) -> str | None:
 
 
 def _beyond_range(text: str) -> str:
-    """Our word for one such as "Niedrig" or "Nivel alto", or else nothing."""
+    """Translate words such as "Niedrig" or "Nivel alto" to "Low" or "High". Return "" for any other text."""
     if any(map(str.isdigit, text)):
         return ""
     return next((_WORDS[word] for word in names.words(text) if word in _WORDS), "")
@@ -63,7 +64,7 @@ def _glucose(value: str, unit: str, device: str) -> Record:
 
 
 class _Export(Layout):
-    joins = False
+    header_may_repeat = False
 
     def __init__(self, header: Row, body: list[Row], time: int, kind: int, units: dict[int, str]) -> None:
         super().__init__(header, body)
@@ -75,7 +76,7 @@ class _Export(Layout):
 
 
 def _clarity_kind(header: Row, body: list[Row], time: int) -> int | None:
-    """The column of event types. Clarity puts it after the time, and fills it in the rows that have no time too."""
+    """Find the column of event types. Clarity puts it after the time, and fills it even in rows without a time."""
     for column, name in enumerate(header):
         if names.squashed(name) == "eventtype" or any(row[column] == "EGV" for row in body):
             return column
@@ -85,6 +86,8 @@ def _clarity_kind(header: Row, body: list[Row], time: int) -> int | None:
 
 
 class Clarity(_Export):
+    """This is the layout of a Dexcom Clarity export, which mixes sensor glucose with other events."""
+
     def __init__(self, header: Row, body: list[Row], time: int, kind: int, units: dict[int, str]) -> None:
         super().__init__(header, body, time, kind, units)
         [(self.value, self.unit)] = units.items()
@@ -93,6 +96,7 @@ class Clarity(_Export):
         self.sensor_kinds = {"egv"} if "egv" in kinds else {"egv", next(others, "egv")}
 
     def find(self, row: Row) -> Iterator[Found]:
+        """Yield the row's sensor glucose, or else the kind of event that is skipped."""
         if names.squashed(self.cell(row, "signal")) in self.sensor_kinds:
             subtype = "".join(row[self.columns["signal"] + 1 :][:1])
             value = row[self.value] or _beyond_range(subtype)
@@ -102,7 +106,10 @@ class Clarity(_Export):
 
 
 def _libreview(header: Row, body: list[Row], units: dict[int, str], dated: list[int]) -> Layout | None:
-    """Its columns start: model, serial number, time, a one-digit record type, and a glucose column for each type."""
+    """Return a LibreView layout if the table has that shape.
+
+    Its columns start: model, serial number, time, a one-digit record type, and a glucose column for each type.
+    """
     for step, kind in product((1, -1), range(1, len(header) - 1)):  # a step of -1 is a table laid out right to left
         time, serial, model = kind - step, kind - 2 * step, kind - 3 * step
         if kind + step not in units or kind in units or dated[time] < max(dated):
@@ -125,6 +132,8 @@ def _record_type(cell: str) -> int | None:
 
 
 class LibreView(_Export):
+    """This is the layout of a LibreView export, which holds sensor history, scans and test strips."""
+
     _STRIP, _KETONE = 2, 3  # record types; 0 is the sensor's history, and 1 a scan
 
     def __init__(self, header: Row, body: list[Row], time: int, kind: int, units: dict[int, str]) -> None:
@@ -134,6 +143,7 @@ class LibreView(_Export):
         self._further_values: dict[Hashable, list[float]] = defaultdict(list)
 
     def find(self, row: Row) -> Iterator[Found]:
+        """Yield the row's glucose, or else the kind of row that is skipped."""
         kind = _record_type(self.cell(row, "signal"))
         column = next((column for column in self.units if row[column]), None)
         if column is None or (
@@ -143,11 +153,14 @@ class LibreView(_Export):
         elif kind == self._KETONE or column in self._ketone_columns:
             yield "ketone readings"
         else:
-            device = anonymous("libre", self.cell(row, "device")) + ("-strip" if kind == self._STRIP else "")
+            device = anonymous_device_id("libre", self.cell(row, "device")) + ("-strip" if kind == self._STRIP else "")
             yield column, _glucose(row[column], self.units[column], device)
 
     def finish(self, sample: Sample) -> Sample:
-        """Times are whole minutes, so a scan may share one with another reading. Both are kept, as two devices'."""
+        """Give a further value in the same minute a device id of its own, so that both values are kept.
+
+        Times are whole minutes, so a scan may share one with another reading.
+        """
         day, rest = divmod(sample.time, DAY)
         if rest % MINUTE:
             return sample
@@ -162,7 +175,7 @@ class LibreView(_Export):
 
 
 def nightscout_entry(entry: Record) -> Record | str:
-    """The record in an entry, or what is skipped."""
+    """Return the glucose record in a Nightscout entry, or else the kind of entry that is skipped."""
     sgv = _unwrapped(entry.get("sgv"))
     kind = str(entry.get("type")).lower()
     if kind in ("mbg", "cal") or (kind != "sgv" and "sgv" not in entry) or entry.get("isValid") is False:
@@ -175,26 +188,27 @@ def nightscout_entry(entry: Record) -> Record | str:
             return "sensor error codes"
         sgv = {39: "Low", 401: "High"}.get(sgv, sgv)  # type: ignore[arg-type]
     times = (_unwrapped(entry.get(key)) for key in ("date", "mills", "dateString", "sysTime"))
-    device = anonymous("nightscout", str(entry.get("device") or ""))
+    device = anonymous_device_id("nightscout", str(entry.get("device") or ""))
     return {"signal": "glucose", "time": next(filter(None, times), None), "value": sgv, "unit": unit, "device": device}
 
 
 def is_nightscout(entry: Record) -> bool:
+    """Return whether a JSON object is a Nightscout entry."""
     return "sgv" in entry or "mbg" in entry or entry.get("type") in ("sgv", "cal")
 
 
 def _unwrapped(value: Any) -> Any:
-    """MongoDB's exports write {"$numberLong": "1798880400000"}, and some uploaders write numbers as text."""
+    """Return a plain number for MongoDB's {"$numberLong": "1798880400000"}, or for a number written as text."""
     if isinstance(value, dict) and len(value) == 1:
         return _unwrapped(*value.values())
     return float(value) if isinstance(value, str) and re.fullmatch(r"\d{1,16}(\.\d+)?", value) else value
 
 
 class Nightscout(Layout):
-    """Entries as a table."""
+    """This is the layout of Nightscout entries that were saved as a table."""
 
     HEADER = ("dateString", "date", "sgv", "direction", "device")
-    """The columns of entries.csv and entries.txt, which have no header."""
+    """These are the columns of entries.csv and entries.txt, which have no header."""
 
     def __init__(self, header: Row, body: list[Row]) -> None:
         super().__init__(header, body)
@@ -207,9 +221,11 @@ class Nightscout(Layout):
 
     @classmethod
     def starts(cls, row: Row) -> bool:
+        """Return whether `row` looks like the first of a Nightscout table that has no header."""
         return len(row) == len(cls.HEADER) and dates.looks_like_date(row[0]) and bool(re.fullmatch(r"\d{13}", row[1]))
 
     def find(self, row: Row) -> Iterator[Found]:
+        """Yield the row's glucose, or else the kind of entry that is skipped."""
         entry = {key: cell for key, cell in zip(self.keys, row, strict=False) if cell}
         record = nightscout_entry(entry)
         yield record if isinstance(record, str) else (self.keys.index("sgv"), record)

@@ -1,4 +1,4 @@
-"""Dates and times as they are written, before any zone is applied."""
+"""Parse dates and times as they are written, before any zone is applied."""
 
 import re
 import reprlib
@@ -40,7 +40,7 @@ _SERIALS = range(36_526, 73_051)  # a spreadsheet's day numbers for 2000 to 2099
 
 
 def parse(text: str, order: str | None) -> datetime | date | float:
-    """A moment, a day, or a Unix time. `order` is used only where `day_and_month` finds the two.
+    """Parse a date and time, a date, or a Unix time. `order` is used only where `day_and_month` finds a pair.
 
     >>> str(parse("1/2/27 9:05 PM", "mdy")), str(parse("46389.5", None))
     ('2027-01-02 21:05:00', '2027-01-02 12:00:00')
@@ -55,20 +55,22 @@ def parse(text: str, order: str | None) -> datetime | date | float:
         found = _MOMENT.fullmatch(plain)
         return _moment(found, order) if found else _number(plain)
     except (ValueError, KeyError):
-        raise RefusedError("bad_time", _complaint(text)) from None
+        raise RefusedError("bad_time", _error_message(text)) from None
 
 
 def looks_like_date(text: str) -> bool:
+    """Return whether `text` has the form of a date, with or without a time of day."""
     return _MOMENT.fullmatch(_plain(text)) is not None
 
 
 def day_and_month(text: str) -> tuple[int, int] | None:
-    """The first two numbers of a date that ends in its year."""
+    """Return the first two numbers of a date that ends in its year, or None for any other text."""
     found = _MOMENT.fullmatch(_plain(text))
     return (int(found["a"]), int(found["b"])) if found and _needs_order(found) else None
 
 
 def offset(text: str) -> tzinfo | None:
+    """Parse an offset such as "Z", "+01:00" or "UTC-5". Return None for any other text."""
     found = _OFFSET.fullmatch(text)
     if found is None or found[1] is None:
         return UTC if found else None
@@ -126,7 +128,7 @@ def _lost_digits(text: str) -> bool:
     return found is not None and len(found[1]) < 9
 
 
-def _complaint(text: str) -> str:
+def _error_message(text: str) -> str:
     if not text:
         return "the time is missing"
     if _lost_digits(text):

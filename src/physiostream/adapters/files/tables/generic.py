@@ -1,4 +1,4 @@
-"""People's own tables: long, with a signal in each row, or wide, with a column for each signal."""
+"""Recognise people's own tables: long ones, with a signal in each row, or wide ones, with a column for each signal."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -26,11 +26,11 @@ _YES_NO = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0
 
 
 class NoLayoutError(ValueError):
-    """This is no table of samples. The message says what it lacks."""
+    """The sheet is not a table of samples. The message says what it lacks."""
 
 
-def familiarity(row: Row) -> int:
-    """How much `row` looks like a header."""
+def header_score(row: Row) -> int:
+    """Score how much `row` looks like a header, by counting the column names that we know."""
     if any(interpretations(cell) or dates.looks_like_date(cell) for cell in row):
         return 0
     known = [column for column, name in enumerate(row) if names.measure(name) or names.squashed(name) in _all_fields()]
@@ -48,7 +48,9 @@ def _all_fields() -> frozenset[str]:
     return frozenset(name for signal in SIGNALS for name in _fields(signal))
 
 
-class Plain(Layout):
+class GenericLayout(Layout):
+    """This is the layout of a long or wide table, worked out from its column names and its first rows."""
+
     def __init__(self, header: Row, body: list[Row]) -> None:
         super().__init__(header, body)
         self.keys = [names.squashed(name) for name in header]
@@ -77,12 +79,14 @@ class Plain(Layout):
             )
 
     def time(self, row: Row) -> str:
+        """Return the row's time as text, joining the date and the time of day if they have separate columns."""
         day, clock = self.cell(row, "date"), self.cell(row, "time")
         if not day or (clock and not dates.CLOCK.fullmatch(clock)):
             return clock
         return f"{_MIDNIGHT.sub('', day)} {clock}" if clock else day
 
     def find(self, row: Row) -> Iterator[Found]:
+        """Yield the one measurement in a long table's row, or each of those in a wide table's."""
         shared = {role: cell for role in ("device", "action") if (cell := self.cell(row, role))}
         if self.is_long:
             yield self._long(row, shared)
@@ -102,9 +106,11 @@ class Plain(Layout):
                 yield min(self.fields[signal]), {"signal": signal, **fields, **shared}
 
     def column_of(self, field: str) -> int | None:
+        """Return the column that is named after `field`, if there is one."""
         return self.keys.index(key) if (key := names.squashed(field)) in self.keys else None
 
     def unused(self) -> list[str]:
+        """Return the names of the columns that are not read."""
         used = {*self.columns.values(), *self.numeric, *(unit for _, unit in self.measures.values())}
         return [name for column, name in enumerate(self.header) if name and column not in used]
 
@@ -131,7 +137,7 @@ class Plain(Layout):
         return bool(required) and required <= set(self.keys)
 
     def _find_subject(self, body: list[Row]) -> None:
-        """Without a subject column every row goes to --subject, so look hard for signs of several people."""
+        """Look for signs of several people, because without a subject column every row goes to --subject."""
         for column, key in enumerate(self.keys):
             if "subject" in self.columns or column in self.columns.values():
                 continue
@@ -151,7 +157,7 @@ class Plain(Layout):
                 self.columns["signal"] = counts.index(max(counts))
 
     def _find_time(self, body: list[Row]) -> None:
-        """Leave a "time" column of moments, or a "date" column and perhaps a "time" column of times of day."""
+        """Choose a "time" column of full times, or a "date" column and perhaps a "time" column of times of day."""
         cells = [[row[column] for row in body[:100] if row[column]] for column in range(len(self.header))]
         if "date" in self.columns and "time" in self.columns and not cells[self.columns["time"]]:
             del self.columns["time"]
@@ -177,7 +183,7 @@ class Plain(Layout):
             self.columns.update(("time", column) for column in clocks)
 
     def _find_measures(self, body: list[Row]) -> dict[int, tuple[str, str | int | None]]:
-        """Each signal's column, with its unit or the column that holds it."""
+        """Map each column of a wide table to its signal, and to its unit or the column that holds the unit."""
         found: dict[int, tuple[str, str | int | None]] = {}
         for column, name in enumerate(self.header):
             measure = names.measure(name)

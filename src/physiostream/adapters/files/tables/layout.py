@@ -1,4 +1,4 @@
-"""What every kind of table has in common."""
+"""Define the interface that every kind of table implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
@@ -11,14 +11,14 @@ from physiostream.monitor.events import Record
 from physiostream.monitor.samples.sample import Sample
 
 Found = tuple[int, Record] | str
-"""A measurement's column and its record, with the value still as text and no time; or what was skipped."""
+"""This is a measurement's column and record, with the value still as text and no time; or else what was skipped."""
 
 
 class Layout(ABC):
-    """Where things are in a table. `body` is the first rows below the header."""
+    """A layout knows where things are in one kind of table. `body` is the first rows below the header."""
 
-    joins = True
-    """Its rows name their subjects or come from the user, so two such tables may follow each other in a file."""
+    header_may_repeat = True
+    """If true, the header may come again further down, since the rows name their subjects or come from the user."""
 
     def __init__(self, header: Row, body: list[Row]) -> None:
         self.header = header
@@ -26,34 +26,39 @@ class Layout(ABC):
         if "subject" in self.columns and not any(row[self.columns["subject"]] for row in body):
             del self.columns["subject"]
         self.numeric: list[int] = []
-        """The columns whose cells show the table's decimal mark."""
+        """The cells of these columns show which decimal mark the table uses."""
 
     @abstractmethod
-    def find(self, row: Row) -> Iterator[Found]: ...
+    def find(self, row: Row) -> Iterator[Found]:
+        """Yield each measurement in a row, or a description of what was skipped."""
 
     def cell(self, row: Row, role: str) -> str:
+        """Return the row's cell for a role such as "subject", or "" if no column has that role."""
         return unescaped(row[self.columns[role]]) if role in self.columns else ""
 
     def time(self, row: Row) -> str:
+        """Return the row's time as it is written."""
         return self.cell(row, "time")
 
     def stream(self, row: Row) -> Hashable:
-        """Rows of one subject and stream are in time order, one way or the other."""
+        """Return a key for the row's series. A subject's rows with one key are in time order, forwards or backwards."""
         return self.cell(row, "signal"), self.cell(row, "device")
 
     def finish(self, sample: Sample) -> Sample:
+        """Adjust a sample after it is parsed. By default it stays as it is."""
         return sample
 
     def column_of(self, field: str) -> int | None:
-        """Where a field of a structured signal is."""
+        """Return the column that holds a field of a structured signal, if any does."""
         return None
 
     def unused(self) -> list[str]:
-        """The names of the columns that the user may have expected us to read."""
+        """Return the names of unread columns that the user may have expected us to read."""
         return []
 
 
 def roles(header: Row) -> dict[str, int]:
+    """Map each role, such as "time" or "unit", to the column whose name fits it best."""
     bare = [names.bare(name) for name in header]
     return {
         role: bare.index(alias)
@@ -63,9 +68,10 @@ def roles(header: Row) -> dict[str, int]:
 
 
 def unescaped(cell: str) -> str:
+    """Remove the apostrophe that our CSV writer puts before text that looks like a formula."""
     return cell[1:] if cell[:1] == "'" and cell[1:].startswith(FORMULA_STARTS) else cell
 
 
-def anonymous(maker: str, label: str) -> str:
-    """A device id that tells devices apart. Their own labels may hold the owner's name."""
-    return f"{maker}-{sha256(label.encode(errors='replace')).hexdigest()[:6]}" if label else maker
+def anonymous_device_id(vendor: str, label: str) -> str:
+    """Return a device id that tells devices apart without showing their label, which may hold the owner's name."""
+    return f"{vendor}-{sha256(label.encode(errors='replace')).hexdigest()[:6]}" if label else vendor

@@ -1,4 +1,4 @@
-"""What a table's column names mean."""
+"""Work out what a table's column names mean."""
 
 import re
 import unicodedata
@@ -22,7 +22,7 @@ _ROLES = {
     "more": "more",
 }
 ROLES = {role: names.split() for role, names in _ROLES.items()}
-"""The names that a column of each role goes by, the surest first."""
+"""These are the names that a column of each role may have, the surest first."""
 
 _SYNONYMS = {
     "glucose": "glukose glukosewert glucosa glucosio glycemie glucemia glicemia blutzucker bloodsugar bg cgm",
@@ -48,12 +48,15 @@ _BRACKETS = re.compile(r"[(\[](.*)[)\]]")
 
 
 class Measure(NamedTuple):
+    """A measure is the signal that a name stands for, with its unit if the name states one."""
+
     signal: str
     unit: str | None
 
 
 def words(text: str) -> list[str]:
-    """
+    """Split text into lower-case words without accents.
+
     >>> words("Glycémie (µmol/L)")
     ['glycemie', 'umol', 'l']
     """
@@ -63,22 +66,24 @@ def words(text: str) -> list[str]:
 
 @lru_cache(maxsize=1024)
 def squashed(text: str) -> str:
+    """Join the words of `text`, so that case, accents, spaces and punctuation do not matter."""
     return "".join(words(text))
 
 
 def bare(name: str) -> str:
-    """A column's name without its remark in brackets, or its zone."""
+    """Return a column's name, squashed, without its remark in brackets or its zone."""
     return "".join(word for word in words(_BRACKETS.sub("", name[:200])) if word not in ("utc", "gmt", "local"))
 
 
 def remark(name: str) -> str:
+    """Return the part of a column's name that is in brackets, or ""."""
     found = _BRACKETS.search(name[:200])
     return found[1].strip() if found else ""
 
 
 @lru_cache(maxsize=1024)
 def measure(name: str) -> Measure | None:
-    """The signal that `name` stands for, and its unit if `name` gives one.
+    """Return the signal that `name` stands for, and its unit if `name` states one.
 
     >>> measure("Serum GLP-1 (pmol/L)"), measure("glucose_mg_dl"), measure("Lymphocytes %")
     (Measure(signal='glp1', unit='pmol/l'), Measure(signal='glucose', unit='mg/dl'), None)

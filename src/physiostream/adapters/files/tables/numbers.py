@@ -1,4 +1,4 @@
-"""Numbers as people write them: 5,5 and 1.234,5 and 1 234.5."""
+"""Read numbers as people write them: 5,5 and 1.234,5 and 1 234.5."""
 
 import math
 import re
@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
-from physiostream.adapters.files.tables.cells import Typed
+from physiostream.adapters.files.tables.cells import TypedCell
 
 _BY_MARK = {
     mark: re.compile(rf"[-+]?(\d*|[1-9]\d{{0,2}}([{other} '’]\d{{3}})+)(\{mark}\d*)?([eE][-+]?\d+)?")
@@ -23,7 +23,7 @@ class AmbiguousError(ValueError):
 
 
 def interpretations(text: str) -> dict[str, float]:
-    """What `text` means under each decimal mark that fits it.
+    """Return what `text` means under each decimal mark that fits it.
 
     >>> interpretations("1,234"), interpretations("1.234,5"), interpretations("soon")
     ({'.': 1234.0, ',': 1.234}, {',': 1234.5}, {})
@@ -34,16 +34,19 @@ def interpretations(text: str) -> dict[str, float]:
     return {mark: float(text.translate(_PLAIN[mark])) for mark, form in _BY_MARK.items() if form.fullmatch(text)}
 
 
-class Numbers:
-    """Reads one table's numbers. `cells` gives them all, and is called only if one of them has two readings."""
+class NumberReader:
+    """This reads one table's numbers. `cells` yields them all, and is called only if one could mean two things."""
 
     def __init__(self, cells: Callable[[], Iterable[str]], delimiter: str) -> None:
         self._cells = cells
         self._delimiter = delimiter
 
     def read(self, text: str, largest: float = math.inf) -> float | None:
-        """None if `text` is no number. A reading above `largest` is known to be wrong."""
-        if text[-4:-3] != "." or type(text) is Typed or self.point_is_decimal:
+        """Return the number in `text`, or None if it is no number.
+
+        An interpretation above `largest` is known to be wrong.
+        """
+        if text[-4:-3] != "." or type(text) is TypedCell or self.point_is_decimal:
             try:
                 number = float(text)
                 return number if math.isfinite(number) and "_" not in text else None
@@ -62,20 +65,22 @@ class Numbers:
 
     @cached_property
     def point_is_decimal(self) -> bool:
+        """Return whether this table uses a point as its decimal mark."""
         return (self._mark or self._usual_mark(".")) == "."
 
     @property
     def _mark(self) -> str | None:
-        """The decimal mark, if the table's other numbers show it."""
+        """Return the decimal mark, if the table's unambiguous numbers agree on one."""
         marks, _ = self._survey
         return next(iter(marks)) if len(marks) == 1 else None
 
     @cached_property
     def _survey(self) -> tuple[set[str], bool]:
+        """Return the decimal marks of the unambiguous numbers, and whether any cell is a plain three-digit number."""
         marks: set[str] = set()
         hundreds, evidence = False, 0
         for cell in self._cells():
-            if type(cell) is Typed or not ("." in cell or "," in cell):
+            if type(cell) is TypedCell or not ("." in cell or "," in cell):
                 hundreds = hundreds or bool(_HUNDREDS.fullmatch(cell))
             elif len(found := interpretations(cell.lstrip("<>=≤≥ "))) == 1:
                 marks.update(found)
@@ -85,7 +90,10 @@ class Numbers:
         return marks, hundreds
 
     def _usual_mark(self, text: str) -> str | None:
-        """The delimiter's own mark stands against a stray other one, and alone unless 950 sits beside 1.050."""
+        """Return the decimal mark that usually goes with the table's delimiter, if `text` has it and it is credible.
+
+        It wins against a stray use of the other mark. Without evidence it wins too, unless 950 sits beside 1.050.
+        """
         marks, hundreds = self._survey
         usual = "," if self._delimiter == ";" else "."
         return usual if usual in text and (usual in marks or self._delimiter == "," or not hundreds) else None

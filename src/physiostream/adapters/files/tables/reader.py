@@ -1,4 +1,4 @@
-"""From a table's rows to samples."""
+"""Turn a table's rows into samples."""
 
 import logging
 import math
@@ -13,10 +13,10 @@ from physiostream.adapters.files.source import ReadOptions, Source
 from physiostream.adapters.files.tables import dates, names
 from physiostream.adapters.files.tables.cells import TITLE_ROWS, Row, Sheet, is_blank, is_total, sheets, trimmed
 from physiostream.adapters.files.tables.cgm_exports import Nightscout, export_layout
-from physiostream.adapters.files.tables.generic import NoLayoutError, Plain, familiarity
+from physiostream.adapters.files.tables.generic import GenericLayout, NoLayoutError, header_score
 from physiostream.adapters.files.tables.layout import Layout, unescaped
-from physiostream.adapters.files.tables.numbers import AmbiguousError, Numbers, interpretations
-from physiostream.adapters.files.tables.zones import Clock, Written
+from physiostream.adapters.files.tables.numbers import AmbiguousError, NumberReader, interpretations
+from physiostream.adapters.files.tables.zones import TimeReader, WrittenTime
 from physiostream.monitor.events import Record, Reject
 from physiostream.monitor.samples.sample import SUBJECT_ID, RefusedError, Sample, parse_sample
 from physiostream.monitor.samples.signals import SIGNALS
@@ -29,17 +29,18 @@ _ROLE_AT_FAULT = {"bad_subject": "subject", "unknown_signal": "signal", "unknown
 
 
 def read_tables(source: Source, options: ReadOptions) -> Iterator[Sample | Reject]:
-    tables, complaints = [], []
+    """Yield the samples and rejects of every sheet in a file that holds a table of samples."""
+    tables, problems = [], []
     for sheet in sheets(source):
         try:
             if sheet.head:
                 tables.append(_Table(source, sheet, options))
         except NoLayoutError as error:
-            complaints.append(str(error))
-    if not tables and complaints:
-        raise UserError("; ".join(complaints))
-    for complaint in complaints:
-        log.warning("skipped %s", complaint)
+            problems.append(str(error))
+    if not tables and problems:
+        raise UserError("; ".join(problems))
+    for problem in problems:
+        log.warning("skipped %s", problem)
     unnamed = [tuple(table.layout.header) for table in tables if "subject" not in table.layout.columns]
     if len(set(unnamed)) < len(unnamed):
         raise UserError(
@@ -50,18 +51,18 @@ def read_tables(source: Source, options: ReadOptions) -> Iterator[Sample | Rejec
 
 
 def _recognise(sheet: Sheet) -> tuple[int, int, Layout]:
-    """The number of the header's row and of its last row, and the layout that it describes."""
+    """Return the numbers of the header's first and last rows, and the layout that it describes."""
     numbers, rows = [number for number, _ in sheet.head], [row for _, row in sheet.head]
     if Nightscout.starts(rows[0]):
         return numbers[0], 0, Nightscout(list(Nightscout.HEADER), rows)
     top = range(min(len(rows), TITLE_ROWS))
-    best = max(top, key=lambda index: familiarity(rows[index]))
+    best = max(top, key=lambda index: header_score(rows[index]))
     for index in top:
-        if index > best and familiarity(rows[best]) > 2:
+        if index > best and header_score(rows[best]) > 2:
             break
         if layout := export_layout(rows[index], rows[index + 1 :]):
             return numbers[index], numbers[index], layout
-    if not familiarity(rows[best]):
+    if not header_score(rows[best]):
         raise NoLayoutError(
             f"{sheet.name}: no row names the columns; it needs a header such as {','.join(_CANONICAL)},"
             " or time,glucose (mg/dL)"
@@ -70,13 +71,13 @@ def _recognise(sheet: Sheet) -> tuple[int, int, Layout]:
     if rows[best + 1 :] and (with_units := _with_units(header, rows[best + 1])):
         header, last = with_units, best + 1
     try:
-        return numbers[best], numbers[last], Plain(header, rows[last + 1 :])
+        return numbers[best], numbers[last], GenericLayout(header, rows[last + 1 :])
     except NoLayoutError as error:
         raise NoLayoutError(f"{sheet.where(numbers[best])}: {error}") from None
 
 
 def _with_units(header: Row, below: Row) -> Row | None:
-    """The header joined with the row below it, if that row holds units and no data."""
+    """Return the header joined with the row below it, if that row holds units and no data."""
     measures = [names.measure(name) if unit else None for name, unit in zip(header, below, strict=True)]
     if not any(measures) or any(interpretations(cell) or dates.looks_like_date(cell) for cell in below):
         return None
@@ -96,8 +97,8 @@ class _Table:
         if self.time_column is None:
             raise NoLayoutError(f"{sheet.where(header_row)}: no column holds the time")
         self.options = options
-        self.numbers = Numbers(self._numeric_cells, sheet.delimiter)
-        self.clock = Clock(self._times, _as_named(self.layout.header[self.time_column], options))
+        self.numbers = NumberReader(self._numeric_cells, sheet.delimiter)
+        self.time_reader = TimeReader(self._times, _with_column_hints(self.layout.header[self.time_column], options))
 
     def samples(self) -> Iterator[Sample | Reject]:
         if unused := self.layout.unused():
@@ -110,14 +111,14 @@ class _Table:
         columns = self.layout.columns
         first = next((row for number, row in self.sheet.head if number > self.top), None)
         return (
-            isinstance(self.layout, Plain)
+            isinstance(self.layout, GenericLayout)
             and set(_CANONICAL) <= columns.keys() <= {*_CANONICAL, "device", "more"}
             and first is not None
             and _INSTANT.fullmatch(first[columns["time"]]) is not None
         )
 
     def _canonical_samples(self) -> Iterator[Sample | Reject]:
-        """The quick way: a row that the engine accepts as it stands needs no interpreting."""
+        """Read a table in our own format quickly: a row that the engine accepts as it stands needs no interpreting."""
         columns, width = self.layout.columns, self.width
         pick = itemgetter(*(columns[role] for role in _CANONICAL))
         device, more = columns.get("device"), columns.get("more")
@@ -125,8 +126,8 @@ class _Table:
         for number, row in self.sheet.below(self.top):
             if len(row) == width and (more is None or not row[more]):
                 subject, time, signal, value, unit = pick(row)
-                has_one_reading = value[-4:-3] != "." or self.numbers.point_is_decimal
-                if signal in numeric_signals and has_one_reading and "_" not in value:
+                is_unambiguous = value[-4:-3] != "." or self.numbers.point_is_decimal
+                if signal in numeric_signals and is_unambiguous and "_" not in value:
                     try:
                         time = int(time) if len(time) in (10, 13) else time
                         record = {"time": time, "signal": signal, "value": float(value), "unit": unit}
@@ -143,12 +144,12 @@ class _Table:
         if is_blank(row) or (is_total(row) and not re.search(r"\d", self.layout.time(row))):
             return
         if row == self.layout.header:
-            if self.layout.joins:
+            if self.layout.header_may_repeat:
                 return
             raise UserError(f"{self.sheet.where(number)}: a second export starts here; give each its own file")
         subject = self.layout.cell(row, "subject") if "subject" in self.layout.columns else self.options.subject
         try:
-            if self.layout.joins and any(row[self.width :]):
+            if self.layout.header_may_repeat and any(row[self.width :]):
                 raise RefusedError("malformed", "the row has more cells than the header; does a value hold a comma?")
             findings = list(self.layout.find(row))
         except RefusedError as refusal:
@@ -165,7 +166,7 @@ class _Table:
             subject = self.options.unnamed_subject(self.sheet.name)
         at: int | None = self.time_column
         try:
-            record["time"] = self.clock.read(self._written(number, row))
+            record["time"] = self.time_reader.read(self._written(number, row))
             at = column
             self._read_numbers(record)
             if not SUBJECT_ID.fullmatch(subject):  # the engine would quote it, and it may be a name
@@ -199,13 +200,13 @@ class _Table:
     def _padded(self, cells: Row) -> Row:
         return trimmed(cells) + [""] * (len(self.layout.header) - len(cells))
 
-    def _written(self, number: int, row: Row) -> Written:
+    def _written(self, number: int, row: Row) -> WrittenTime:
         layout = self.layout
-        return Written(
+        return WrittenTime(
             number, layout.time(row), layout.cell(row, "zone"), layout.cell(row, "subject"), layout.stream(row)
         )
 
-    def _times(self) -> Iterator[Written]:
+    def _times(self) -> Iterator[WrittenTime]:
         return (self._written(number, self._padded(row)) for number, row in self.sheet.below(self.top))
 
     def _numeric_cells(self) -> Iterator[str]:
@@ -218,8 +219,8 @@ def _largest(signal: str, unit: str) -> float:
     return SIGNALS[signal].high / factor if factor else math.inf
 
 
-def _as_named(name: str, options: ReadOptions) -> ReadOptions:
-    """A time column's name may state its zone or its date order: "time_utc", "Date (DD/MM/YYYY)"."""
+def _with_column_hints(name: str, options: ReadOptions) -> ReadOptions:
+    """Add to `options` any zone or date order that the time column's name states: "time_utc", "Date (DD/MM/YYYY)"."""
     if zone := re.search(r"(?<![a-z])(?:utc|gmt)(?![a-z])(?: ?[-+]\d\d?(?::?\d\d)?)?", name.lower()):
         options = replace(options, timezone=zone[0].replace(" ", ""))
     order = next(

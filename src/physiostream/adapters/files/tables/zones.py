@@ -1,4 +1,4 @@
-"""From a file's written times to instants: the order of day and month, the zone, and the repeated hour."""
+"""Turn a file's written times into instants, by deciding the order of day and month, the zone and the repeated hour."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from physiostream.adapters.files.source import ReadOptions
 from physiostream.adapters.files.tables import dates
-from physiostream.adapters.files.tables.cells import Typed
+from physiostream.adapters.files.tables.cells import TypedCell
 from physiostream.adapters.files.tables.numbers import AmbiguousError
 from physiostream.monitor.samples.details.profile import time_zone
 from physiostream.monitor.samples.sample import RefusedError
@@ -19,24 +19,27 @@ from physiostream.monitor.samples.sample import RefusedError
 _ORDER_NAMES = {"dmy": "day-first", "mdy": "month-first"}
 
 
-class Written(NamedTuple):
+class WrittenTime(NamedTuple):
+    """This is a time as one row writes it, with what is needed to interpret it."""
+
     row: int
     text: str
     zone: str = ""
-    """The row's own zone or offset, where the table has such a column."""
+    """This is the row's own zone or offset, where the table has such a column."""
     person: Hashable = None
     stream: Hashable = None
-    """Which of the person's series it belongs to. Each series is in order, even if the file is not."""
+    """This says which of the person's series the row is in. Each series is in order, even if the file is not."""
 
 
-class Clock:
-    """Reads one table's times. `times` gives them all, and is called only if one of them cannot be read alone."""
+class TimeReader:
+    """This reads one table's times. `times` yields them all, and is called only if one cannot be read alone."""
 
-    def __init__(self, times: Callable[[], Iterator[Written]], options: ReadOptions) -> None:
+    def __init__(self, times: Callable[[], Iterator[WrittenTime]], options: ReadOptions) -> None:
         self._times = times
         self._options = options
 
-    def read(self, written: Written) -> datetime | float:
+    def read(self, written: WrittenTime) -> datetime | float:
+        """Return a row's time. Raise `RefusedError` if the row is at fault, or `AmbiguousError` if the table is."""
         moment = self._parse(written.text)
         if isinstance(moment, float) or (isinstance(moment, datetime) and moment.tzinfo):
             return moment
@@ -63,7 +66,7 @@ class Clock:
         ends_in_year = text[4:5] != "-" or not text[:4].isdigit()
         return dates.parse(text, self._order if ends_in_year and dates.day_and_month(text) else None)
 
-    def _zone(self, written: Written) -> tzinfo | None:
+    def _zone(self, written: WrittenTime) -> tzinfo | None:
         name = written.zone or self._options.timezone
         try:
             return (dates.offset(name) or time_zone(name)) if name else None
@@ -72,7 +75,7 @@ class Clock:
 
     @cached_property
     def _has_offsets(self) -> bool:
-        """Most of the first times are instants already."""
+        """Return whether most of the first times have an offset or are Unix times."""
         moments = []
         for written in islice(self._times(), 1000):
             with suppress(RefusedError):
@@ -81,10 +84,11 @@ class Clock:
 
     @cached_property
     def _order(self) -> str:
+        """Return "dmy" or "mdy", going by the dates that fit only one order and by the user's option."""
         proofs: dict[str, int] = {}
         converted_days, fits_both, previous = set(), False, None
         for written in self._times():
-            if type(written.text) is Typed and dates.looks_like_date(written.text):
+            if type(written.text) is TypedCell and dates.looks_like_date(written.text):
                 converted_days.add(int(written.text[8:10]))
             elif written.text[:12] != previous and (pair := dates.day_and_month(written.text)):
                 previous = written.text[:12]
@@ -100,7 +104,7 @@ class Clock:
 
     @cached_property
     def _folds(self) -> dict[int, bool]:
-        """For the rows in a repeated hour that their order settles: whether each is in its second pass."""
+        """Return whether each row in a repeated hour is in its second pass, where the order of the rows shows it."""
         people: dict[Hashable, _Series] = defaultdict(_Series)
         streams: dict[Hashable, _Series] = defaultdict(_Series)
         for written in self._times():
@@ -138,7 +142,7 @@ def _choose_order(proofs: dict[str, int], fits_both: bool, given: str | None) ->
 
 @dataclass(slots=True)
 class _Series:
-    """The local times of one series, in file order. Only those in a repeated hour are kept."""
+    """This follows the local times of one series in file order, and keeps only those in a repeated hour."""
 
     last: datetime | None = None
     rises: int = 0
@@ -157,7 +161,7 @@ class _Series:
         self.last, self.in_run = moment, repeated
 
     def folds(self, shares_times: bool) -> Iterator[tuple[int, bool]]:
-        """The clocks went back at the one place where the times do."""
+        """Yield each kept row and whether it is in the second pass, which starts at the one step back in its times."""
         against, along = sorted((self.rises, self.falls))
         if against == along or against > max(len(self.runs), along // 5):  # the rows are in no order
             return

@@ -1,1 +1,6 @@
-"""Bulk work, split by subject on Dask."""
+"""This package spreads a replay or an analysis over Dask workers, by subject.
+
+Commands call `dispatch`, which runs the work in this process unless workers are asked for. `pool` starts or joins the
+workers. `replay` keeps one engine on each, and merges their events into the order that a single engine would produce.
+Either way, a replay yields one `step` for each batch of samples.
+"""

@@ -1,4 +1,4 @@
-"""Run here, unless workers or a scheduler are named. Only then is Dask needed."""
+"""Run work in this process, or on Dask if workers or a scheduler are named. Only then must Dask be installed."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -16,6 +16,7 @@ from physiostream.monitor.settings import Settings
 def replaying(
     settings: Settings, now: int, workers: int | None, scheduler: str | None, *, as_json: bool
 ) -> Iterator[Callable[[Iterable[Sample]], Iterator[Step]]]:
+    """Yield a function that replays samples, in this process or on Dask."""
     if not (workers or scheduler):
         yield lambda samples: map(Step.of, replay(samples, now, settings))
         return
@@ -29,7 +30,7 @@ def replaying(
 
 @contextmanager
 def mapping(workers: int | None, scheduler: str | None) -> Iterator[Callable[..., Iterable[Any]]]:
-    """Give a `map` over lists."""
+    """Yield a `map` over lists, which runs in this process or on Dask."""
     if not (workers or scheduler):
         yield map
         return

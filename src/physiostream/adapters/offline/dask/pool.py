@@ -1,4 +1,4 @@
-"""Dask workers: this machine's own, or those of a scheduler."""
+"""Start Dask workers on this machine, or connect to those of a scheduler."""
 
 import gc
 import logging
@@ -21,7 +21,7 @@ _NO_DIAGNOSTICS: dict[str, Any] = {
 
 @contextmanager
 def dask_client(workers: int | None, scheduler: str | None) -> Iterator[Client]:
-    """At a scheduler, `workers` is how many to wait for."""
+    """Yield a client of `workers` local processes or, with `scheduler`, of that scheduler once it has so many."""
     logging.getLogger("distributed").setLevel(logging.ERROR)
     with ExitStack() as stack:
         if scheduler:
@@ -41,7 +41,7 @@ def dask_client(workers: int | None, scheduler: str | None) -> Iterator[Client]:
 
 
 def map_on(client: Client, function: Callable[..., Any], *columns: Sequence[Any]) -> list[Any]:
-    """As `map` would, in order."""
+    """Call `function` on the workers as `map` would, and return the results in order."""
     # Wrapped, so that Dask does not search every sample for tasks.
     calls = client.scatter([_Call(function, arguments) for arguments in zip(*columns, strict=True)], hash=False)
     results: list[Any] = client.gather(client.map(_Call.run, calls))

@@ -1,4 +1,4 @@
-"""A replay with one engine on each Dask worker. They run the batches of a single replay, and merge into its order."""
+"""Replay with one engine on each Dask worker, in the same batches and event order as a single engine."""
 
 import pickle
 from collections.abc import Iterable, Iterator
@@ -20,46 +20,50 @@ from physiostream.monitor.settings import Settings
 
 
 class _Part(NamedTuple):
+    """A part is what one shard produced for one batch."""
+
     lines: bytes
-    """JSON, since making it is much of the work."""
+    """The events are already JSON, since encoding them is much of the work."""
     keys: Floats
-    """A column for each line: its subject's turn, whether it is other than a reading, and its time."""
+    """Each line has a column of sort keys: its subject's rank, whether it is other than a reading, and its time."""
     samples: int
     faults: int
 
 
 class _Shard:
-    """The engine of some subjects. It stays on its worker, as a Dask actor, so memory is bounded as in one process."""
+    """A shard is the engine of some subjects. It stays on its worker as a Dask actor, so its memory is bounded."""
 
     def __init__(self, settings: Settings, now: int) -> None:
         self._engine, self._now, self._steps = replay_engine(settings), now, 0
-        self._turns: dict[str, int] = {}
+        self._ranks: dict[str, int] = {}
 
     def step(self, number: int, work: bytes | None) -> _Part:
-        """None ends the replay."""
+        """Run batch `number`, or end the replay if `work` is None."""
         if number != self._steps:  # Dask has made this actor anew, without its subjects' past
             raise UserError("a Dask worker was lost, and this replay with it; run it again")
         self._steps += 1
         if work is None:
             return self._part(self._engine.overdue(AFTERMATH_MS))
-        samples, turns = pickle.loads(work)
-        self._turns |= turns
+        samples, ranks = pickle.loads(work)
+        self._ranks |= ranks
         return self._part(self._engine.feed(samples, self._now))
 
     def _part(self, outcome: Outcome) -> _Part:
-        step, lines, turns, others = Step.of(outcome), [], [], []
+        step, lines, ranks, others = Step.of(outcome), [], [], []
         for page in outcome.pages():
             lines.append(msgspec.json.Encoder().encode_lines(page))
-            turns += [self._turns[event.subject] for event in page]
+            ranks += [self._ranks[event.subject] for event in page]
             others += [isinstance(event, Event) for event in page]
-        keys = np.array([turns, others, np.sort(outcome.times())])
+        keys = np.array([ranks, others, np.sort(outcome.times())])
         return _Part(b"".join(lines), keys, step.samples, step.faults)
 
 
 class SplitReplay:
+    """This replay divides the subjects among the workers, and merges their events."""
+
     def __init__(self, client: Client, settings: Settings, now: int, *, as_json: bool) -> None:
-        """The workers load while the caller reads its files. With `as_json`, events stay encoded."""
-        settings.build_tracks()  # a fault in them is told here, plainly
+        """Start the shards, which load while the caller reads its files. With `as_json`, events stay encoded."""
+        settings.build_tracks()  # a fault in them is raised here, plainly
         # The rest of a config, with its passwords, has no reason to travel.
         settings = Settings(**{name: getattr(settings, name) for name in Settings.model_fields})
         self._client, self._as_json = client, as_json
@@ -69,11 +73,12 @@ class SplitReplay:
         ]
 
     def run(self, samples: Iterable[Sample]) -> Iterator[Step]:
+        """Replay samples that are in time order, and yield a step for each batch."""
         shards, running = self._client.gather(self._starting), list[Any]()
-        for number, works in enumerate(_dealt(samples, len(shards))):
+        for number, works in enumerate(_split_batches(samples, len(shards))):
             parts = [future.result() for future in running]
             running = [shard.step(number, work) for shard, work in zip(shards, works, strict=True)]
-            if parts:  # these are printed, and the next batch is dealt, while the workers run
+            if parts:  # these are printed, and the next batch is split, while the workers run
                 yield self._merged(parts)
         yield self._merged([future.result() for future in running])
 
@@ -84,15 +89,19 @@ class SplitReplay:
         return Step([events], sum(part.samples for part in parts), sum(part.faults for part in parts))
 
 
-def _dealt(samples: Iterable[Sample], shards: int) -> Iterator[list[bytes] | list[None]]:
-    """One engine takes a batch's subjects in turn, as they first appear. That breaks ties between their events."""
-    homes: dict[str, int] = {}
-    turn = count()
+def _split_batches(samples: Iterable[Sample], shards: int) -> Iterator[list[bytes] | list[None]]:
+    """Split each batch among the shards, with each subject's rank, and end with None for each shard.
+
+    A single engine takes a batch's subjects in the order in which they first appear. That rank breaks ties between
+    their events.
+    """
+    shard_of: dict[str, int] = {}
+    rank = count()
     for batch in batches(samples):
-        hands: list[tuple[list[Sample], dict[str, int]]] = [([], {}) for _ in range(shards)]
+        shares: list[tuple[list[Sample], dict[str, int]]] = [([], {}) for _ in range(shards)]
         for subject in dict.fromkeys([sample.subject for sample in batch]):
-            hands[homes.setdefault(subject, len(homes) % shards)][1][subject] = next(turn)
+            shares[shard_of.setdefault(subject, len(shard_of) % shards)][1][subject] = next(rank)
         for sample in batch:
-            hands[homes[sample.subject]][0].append(sample)
-        yield [pickle.dumps(hand, pickle.HIGHEST_PROTOCOL) for hand in hands]
+            shares[shard_of[sample.subject]][0].append(sample)
+        yield [pickle.dumps(share, pickle.HIGHEST_PROTOCOL) for share in shares]
     yield [None] * shards

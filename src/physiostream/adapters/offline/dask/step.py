@@ -1,4 +1,4 @@
-"""What a replay gives for one batch of samples."""
+"""Define the result of replaying one batch of samples."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
@@ -8,12 +8,15 @@ from physiostream.monitor.outcome import Outcome
 
 
 class Step(NamedTuple):
+    """A step holds one batch's events, and counts its samples and its faults (rejects and notices)."""
+
     pages: Iterable[Iterable[Any]]
-    """Its events, in order."""
+    """These are the batch's events, in order."""
     samples: int
     faults: int
 
     @classmethod
     def of(cls, outcome: Outcome) -> Self:
+        """Make a step from an engine's outcome."""
         faults = sum(isinstance(event, Reject | Notice) for event in outcome.events)
         return cls(outcome.pages(), len(outcome.stored) + outcome.duplicates, faults)

@@ -1,4 +1,4 @@
-"""A dry run: the engine's own checks, on a log that reads the store and writes nothing."""
+"""Preview an import, by running the engine's own checks on a log that reads the store and writes nothing."""
 
 from collections.abc import Iterable, Sequence
 
@@ -14,8 +14,8 @@ from physiostream.monitor.state.memory_log import MemoryLog
 from physiostream.monitor.tracks import plugins
 
 
-class _Unwritten(MemoryLog):
-    """It need not remember samples, because no two batches share a time."""
+class _ReadOnlyLog(MemoryLog):
+    """This log reads the store and drops writes. It need not remember samples, because no two batches share a time."""
 
     def __init__(self, reader: Reader) -> None:
         super().__init__(history=False)
@@ -38,9 +38,9 @@ class _Unwritten(MemoryLog):
 
 
 def dry_run(samples: Iterable[Sample], reader: Reader | None, limits: Limits) -> Answers:
-    """What `load` would answer. Without `reader`, there is no store yet."""
+    """Yield the answers that `load` would get. `reader` is None if there is no store yet."""
     settings = Settings(tracks={name: {"enabled": False} for name in plugins()}, limits=limits)
-    log = _Unwritten(reader) if reader else MemoryLog(history=False)
+    log = _ReadOnlyLog(reader) if reader else MemoryLog(history=False)
     engine = Engine(settings, log, "samples" if reader and metadata(reader.database, "clock") == "samples" else "wall")
     for batch in batches(samples):
         for subject, own in batch.items():

@@ -21,11 +21,11 @@ from physiostream.monitor.track import sample_order
 SAMPLES_A_BATCH, SAMPLES_A_REQUEST = 50_000, 2000
 
 Answers = Iterator[tuple[str, Answer]]
-"""Each with its subject."""
+"""Each of the engine's answers comes after the subject that it is about."""
 
 
 class Tally(Struct, tag="tally"):
-    """What became of one subject's samples."""
+    """A tally counts what became of one subject's samples."""
 
     subject: str | None
     new: int = 0
@@ -34,6 +34,7 @@ class Tally(Struct, tag="tally"):
     refused: int = 0
 
     def add(self, answer: Answer) -> None:
+        """Add the counts of one answer."""
         conflicts = sum(reject.reason == "conflict" for reject in answer.rejects)
         self.new += answer.count
         self.duplicate += answer.duplicates
@@ -42,12 +43,15 @@ class Tally(Struct, tag="tally"):
 
 
 def new_name() -> str:
-    """Never the file's name, which is often a person's."""
+    """Make a name for an import from the time. The file's name is never used, since it is often a person's."""
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
 def load(samples: Iterable[Sample], name: str, ask: Ask) -> Answers:
-    """One subject after another, so that old history costs each of them one rebuild, and not one for each batch."""
+    """Send samples to the engine, and yield its answers.
+
+    Subjects go one after another, so that old history costs each of them one rebuild, and not one for each batch.
+    """
     with closing(sqlite3.connect("")) as waiting:  # a private file that has no name
         waiting.execute("CREATE TABLE requests (subject, size, body)")
         for batch in batches(samples):
@@ -56,31 +60,34 @@ def load(samples: Iterable[Sample], name: str, ask: Ask) -> Answers:
                     body = msgpack.encode(Import(subject, name, _packed(some)))
                     waiting.execute("INSERT INTO requests VALUES (?, ?, ?)", (subject, len(some), body))
         rows = waiting.execute("SELECT body, size FROM requests ORDER BY subject, rowid")
-        yield from in_turns(((decode_request(body), size) for body, size in rows), SAMPLES_A_BATCH, ask)
+        yield from ask_in_groups(((decode_request(body), size) for body, size in rows), SAMPLES_A_BATCH, ask)
 
 
-def in_turns(sized: Iterable[tuple[AnyRequest, int]], samples_a_turn: int, ask: Ask) -> Answers:
-    """Ask for requests, each given with its number of samples, a few at a time."""
+def ask_in_groups(sized: Iterable[tuple[AnyRequest, int]], samples_per_group: int, ask: Ask) -> Answers:
+    """Send requests, each paired with its number of samples, in groups of about `samples_per_group` samples."""
     sized = iter(sized)
     while True:
         requests, total = [], 0
         for request, size in sized:
             requests.append(request)
-            if (total := total + size) >= samples_a_turn:
+            if (total := total + size) >= samples_per_group:
                 break
         if not requests:
             return
         yield from zip((request.subject for request in requests), ask(requests), strict=True)
 
 
-def settle(subjects: Iterable[str], reader: Reader, ask: Ask) -> None:
+def finish_rebuilds(subjects: Iterable[str], reader: Reader, ask: Ask) -> None:
     """Bring the readings of these subjects up to date, one at a time, since a rebuild can be long."""
     for subject in {subject for subject, _, _ in DIRTY_MARKS.all(reader)}.intersection(subjects):
         ask([Settle(subject)])
 
 
 def batches(samples: Iterable[Sample]) -> Iterator[dict[str, list[Sample]]]:
-    """Samples that are in time order, by subject. No time is in two batches, so none makes the next one late."""
+    """Cut time-ordered samples into batches, each grouped by subject.
+
+    No time is in two batches, so no batch makes the next one late.
+    """
     batch: list[Sample] = []
     for _, simultaneous in groupby(samples, attrgetter("time")):
         if len(batch) >= SAMPLES_A_BATCH:

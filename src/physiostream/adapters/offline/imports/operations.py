@@ -1,4 +1,4 @@
-"""What the `import` command does."""
+"""Carry out each form of the `import` command on a store."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ from physiostream.adapters.config.load import load_config
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.offline.imports.dry_run import dry_run
 from physiostream.adapters.offline.imports.history import past_imports, undo
-from physiostream.adapters.offline.imports.loading import Answers, load, new_name, settle
+from physiostream.adapters.offline.imports.loading import Answers, finish_rebuilds, load, new_name
 from physiostream.adapters.runtime.engine_access import engine_at
 from physiostream.adapters.store.location import StoreLocation, open_shared
 from physiostream.adapters.store.reader import Reader
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def load_files(samples: Iterable[Sample], location: StoreLocation, config: Path | None) -> Answers:
+    """Import samples under a new name, yield the engine's answers, and then bring the readings up to date."""
     name, changed = new_name(), set[str]()
     with engine_at(location, config, create=True) as ask, _reader(location) as reader:
         for subject, answer in load(samples, name, ask):
@@ -29,10 +30,11 @@ def load_files(samples: Iterable[Sample], location: StoreLocation, config: Path 
                     log.info("importing into %s; --undo %s takes it back", location, name)
                 changed.add(subject)
             yield subject, answer
-        settle(changed, reader, ask)
+        finish_rebuilds(changed, reader, ask)
 
 
 def dry_run_files(samples: Iterable[Sample], location: StoreLocation, config: Path | None) -> Answers:
+    """Yield the answers that `load_files` would get, and change nothing."""
     limits = load_config(config).limits
     if not isinstance(location, Path) or (location / FILE_NAME).is_file():
         with _reader(location) as reader:
@@ -42,6 +44,7 @@ def dry_run_files(samples: Iterable[Sample], location: StoreLocation, config: Pa
 
 
 def list_imports(location: StoreLocation, name: str | None = None) -> list[Record]:
+    """Return a summary of every past import, or only of the one called `name`."""
     with _reader(location) as reader:
         found = [summary for summary in past_imports(reader) if name in (None, summary["name"])]
     if name is not None and not found:
@@ -50,6 +53,7 @@ def list_imports(location: StoreLocation, name: str | None = None) -> list[Recor
 
 
 def undo_import(name: str, location: StoreLocation, config: Path | None) -> int:
+    """Undo the import called `name`, and return how many samples were removed."""
     list_imports(location, name)
     with engine_at(location, config) as ask, _reader(location) as reader:
         return undo(name, reader, ask)

@@ -56,7 +56,7 @@ class Cohort:
 def _read(paths: Sequence[Path], options: ReadOptions) -> Iterator[Sample | Reject]:
     """A file that names no subject, such as a device's export, is one person."""
     for number, path in enumerate(dict.fromkeys(paths), 1):
-        yield from read_samples([path], replace(options, stand_in=f"unnamed-file-{number}"))
+        yield from read_samples([path], replace(options, placeholder_subject=f"unnamed-file-{number}"))
 
 
 def _usable(samples: Iterable[Sample]) -> Iterator[Sample]:

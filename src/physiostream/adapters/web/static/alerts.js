@@ -1,4 +1,4 @@
-import { button, empty, field, h, pager, place, queryString, remember, render, select } from "./dom.js";
+import { button, empty, field, h, pager, queryString, remember, render, routeQuery, select } from "./dom.js";
 import { explain, get, post } from "./server.js";
 import { capital, localised, when } from "./words.js";
 
@@ -80,7 +80,7 @@ export function pastAlerts(changes, isNamed) {
 
 export function alertsView(page) {
   const [open, past, problem] = [h("div"), h("div"), h("p.problem", { role: "alert" })];
-  const [offset, before] = [() => Number(place().get("offset")), () => place().get("before")];
+  const [offset, before] = [() => Number(routeQuery().get("offset")), () => routeQuery().get("before")];
   const load = () =>
     Promise.all([
       get("alerts/open", { offset: offset(), limit: PAGE }),

@@ -1,5 +1,5 @@
 import { alertLink, severityMark } from "./alerts.js";
-import { empty, h, pager, place, remember, render, select } from "./dom.js";
+import { empty, h, pager, remember, render, routeQuery, select } from "./dom.js";
 import { newestReadings, worn } from "./readings.js";
 import { get } from "./server.js";
 import { ago, percent, plain, title, when } from "./words.js";
@@ -20,7 +20,7 @@ const ORDERS = [
 
 export function cohortView(page) {
   const [filters, rejects, notices, table] = [h("div.filters"), h("div.tile"), h("div"), h("div")];
-  const state = () => ({ only: "all", order: "attention", search: "", offset: 0, ...Object.fromEntries(place()) });
+  const state = () => ({ only: "all", order: "attention", search: "", offset: 0, ...Object.fromEntries(routeQuery()) });
   const load = () =>
     Promise.all([get("subjects", { ...state(), limit: PAGE }), get("alerts/open", { subject: "_cohort" })]);
   const refresh = page.follow(2000, load, show);

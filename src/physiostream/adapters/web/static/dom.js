@@ -75,7 +75,7 @@ export function pager(offset, size, total, go) {
 }
 
 /** The query of the page's address, which is where a view keeps its state. */
-export const place = () => new URLSearchParams(location.hash.split("?")[1]);
+export const routeQuery = () => new URLSearchParams(location.hash.split("?")[1]);
 
 export function queryString(values) {
   const query = new URLSearchParams(Object.entries(values).filter(([, value]) => value != null && value !== ""));
@@ -83,6 +83,6 @@ export function queryString(values) {
 }
 
 export function remember(changes) {
-  const query = queryString({ ...Object.fromEntries(place()), ...changes });
+  const query = queryString({ ...Object.fromEntries(routeQuery()), ...changes });
   history.replaceState(null, "", (location.hash.split("?")[0] || "#/") + query);
 }

@@ -1,4 +1,4 @@
-import { button, field, h, place, remember, render, select } from "./dom.js";
+import { button, field, h, remember, render, routeQuery, select } from "./dom.js";
 import { explain, get, post } from "./server.js";
 import { TAPS_A_SITTING, tapTest } from "./taps.js";
 import { MINUTE } from "./words.js";
@@ -19,7 +19,7 @@ const NUTRIENTS = { carb_g: "Carbohydrate, g", protein_g: "Protein, g", fat_g: "
 export function formsView({ session, signal }) {
   const { participant } = session;
   const id = h("input", {
-    value: place().get("subject") ?? "me",
+    value: routeQuery().get("subject") ?? "me",
     required: true,
     pattern: "[A-Za-z0-9][A-Za-z0-9_\\-]{0,63}",
     title: "Up to 64 letters, digits, - and _",

@@ -1,12 +1,12 @@
 import { alertsView } from "./alerts.js";
 import { cohortView } from "./cohort.js";
-import { empty, field, h, place, render } from "./dom.js";
+import { empty, field, h, render, routeQuery } from "./dom.js";
 import { formsView } from "./forms.js";
 import { personView } from "./person.js";
 import { follow, get } from "./server.js";
 import { capital } from "./words.js";
 
-const [main, nav, badge, lamp, banner] = ["main", "nav", "#unanswered", "#state", "#trouble"].map((selector) =>
+const [main, nav, badge, lamp, banner] = ["main", "nav", "#unanswered", "#state", "#error-banner"].map((selector) =>
   document.querySelector(selector),
 );
 const STATES = {
@@ -20,7 +20,7 @@ const STATES = {
   away: ["Disconnected", "The server cannot be reached, so this may be out of date. The page keeps trying."],
 };
 const STATUS_EVERY_MS = 2000;
-const STATUS_PATIENCE_MS = 8000;
+const STATUS_TIMEOUT_MS = 8000;
 
 let leaving = new AbortController();
 let session;
@@ -50,7 +50,7 @@ function signIn() {
   const wasWrong = sessionStorage.getItem("token");
   sessionStorage.removeItem("token");
   [session, nav.hidden, banner.hidden, lamp.textContent] = [null, true, true, ""];
-  if (place().has("key"))
+  if (routeQuery().has("key"))
     return main.replaceChildren(
       empty("This link does not work", "It may have expired. Ask the study team for a new one."),
     );
@@ -76,14 +76,14 @@ function signIn() {
 
 async function loadSession() {
   const found = await get("session");
-  return { ...found, key: place().get("key"), clockOffset: Date.parse(found.now) - Date.now() };
+  return { ...found, key: routeQuery().get("key"), clockOffset: Date.parse(found.now) - Date.now() };
 }
 
 async function route() {
   leaving.abort();
   const { signal } = (leaving = new AbortController());
   try {
-    if (session?.key !== place().get("key")) session = await loadSession();
+    if (session?.key !== routeQuery().get("key")) session = await loadSession();
   } catch (error) {
     if (error.status !== 401) setTimeout(() => signal.aborted || route(), STATUS_EVERY_MS);
     return signal.aborted || fail(error);
@@ -112,7 +112,7 @@ function followStatus(page) {
     render(badge, status.unanswered.toLocaleString());
     for (const listener of page.statusListeners) listener(status);
   };
-  return follow(page.signal, STATUS_EVERY_MS, () => get("status", {}, STATUS_PATIENCE_MS), show, fail);
+  return follow(page.signal, STATUS_EVERY_MS, () => get("status", {}, STATUS_TIMEOUT_MS), show, fail);
 }
 
 addEventListener("hashchange", route);

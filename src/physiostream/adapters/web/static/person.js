@@ -1,6 +1,6 @@
 import { openAlerts, pastAlerts } from "./alerts.js";
 import { Chart, pointsIn } from "./chart.js";
-import { button, h, place, remember, render } from "./dom.js";
+import { button, h, remember, render, routeQuery } from "./dom.js";
 import { panelsOf } from "./panels.js";
 import { newestReadings, worn } from "./readings.js";
 import { download, explain, get } from "./server.js";
@@ -63,7 +63,7 @@ export function personView(page, subject) {
       changes.length > 0 && [h("h2", {}, "Recent alerts"), pastAlerts(changes.slice(0, RECENT_ALERTS), false)],
     );
     const choose = (horizon) => (remember({ horizon }), refresh());
-    const wanted = panelsOf(person, data, { horizon: Number(place().get("horizon") ?? 30), choose, zone, range });
+    const wanted = panelsOf(person, data, { horizon: Number(routeQuery().get("horizon") ?? 30), choose, zone, range });
     const blank = wanted.filter((panel) => !pointsIn(panel, range) && !panel.excuse);
     draw(
       wanted.filter((panel) => !blank.includes(panel)),
@@ -101,13 +101,13 @@ const points = () => Math.min(innerWidth + 400, 1600);
 
 /** The alert whose link led here. */
 function raisedBy() {
-  const [source, since, at] = ["source", "since", "at"].map((name) => place().get(name));
+  const [source, since, at] = ["source", "since", "at"].map((name) => routeQuery().get(name));
   return source && { source, since: Number(since), at: Number(at) };
 }
 
 /** What the address asks for: a fixed stretch, the time around an alert, or a span up to now. */
 function rangeOf(person) {
-  const [query, raised] = [place(), raisedBy()];
+  const [query, raised] = [routeQuery(), raisedBy()];
   const [start, end] = [Number(query.get("start")), Number(query.get("end"))];
   if (start < end) return { start, end };
   if (!raised || query.has("span")) return latestSpan(person, query.get("span"));

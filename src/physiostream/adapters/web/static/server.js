@@ -1,6 +1,6 @@
-import { place, queryString } from "./dom.js";
+import { queryString, routeQuery } from "./dom.js";
 
-const PATIENCE_MS = 45_000;
+const TIMEOUT_MS = 45_000;
 const REST = 15; // a view rests this many times as long as its query took, so that it cannot load the server
 const LONGEST_REST_MS = 10_000;
 
@@ -12,7 +12,7 @@ export class Refusal extends Error {
 }
 
 async function call(path, options) {
-  const key = place().get("key") ?? sessionStorage.getItem("token");
+  const key = routeQuery().get("key") ?? sessionStorage.getItem("token");
   const headers = {
     ...(key && { Authorization: `Bearer ${key}` }),
     ...(options.body && { "Content-Type": "application/json" }),
@@ -22,18 +22,18 @@ async function call(path, options) {
   return response;
 }
 
-export async function get(path, query = {}, patienceMs = PATIENCE_MS) {
-  return (await call(path + queryString(query), { signal: AbortSignal.timeout(patienceMs) })).json();
+export async function get(path, query = {}, timeoutMs = TIMEOUT_MS) {
+  return (await call(path + queryString(query), { signal: AbortSignal.timeout(timeoutMs) })).json();
 }
 
 export function post(path, body) {
-  return call(path, { method: "POST", body: JSON.stringify(body), signal: AbortSignal.timeout(PATIENCE_MS) });
+  return call(path, { method: "POST", body: JSON.stringify(body), signal: AbortSignal.timeout(TIMEOUT_MS) });
 }
 
 export async function download(path, query, name) {
   const href = URL.createObjectURL(await (await call(path + queryString(query), {})).blob());
   Object.assign(document.createElement("a"), { href, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(href), PATIENCE_MS);
+  setTimeout(() => URL.revokeObjectURL(href), TIMEOUT_MS);
 }
 
 export const explain = (error) => (error instanceof Refusal ? error.message : "the server cannot be reached");

@@ -48,7 +48,7 @@ export async function tapTest(now, signal) {
 }
 
 async function screen(board, circles, record) {
-  const dpi = matchMedia("(pointer: coarse)").matches ? 160 : 96; // CSS pixels, on a phone and on a desk
+  const dpi = matchMedia("(pointer: coarse)").matches ? 160 : 96; // CSS pixels, on a phone and on a desktop
   let left = [];
   for (let done = 0; done < circles && board.isConnected;) {
     if (!left.length) board.replaceChildren(...(left = scatter(circles - done, dpi * DIAMETER_INCHES)));
