@@ -16,7 +16,7 @@ from physiostream.monitor.times import END, stamp, to_datetime
 def changes(line, rule="mine"):
     """Each as its state and its minute."""
     minutes = {stamp(at(minute)): minute for minute in range(3000)}
-    return [(alert["state"], minutes[alert["time"]]) for alert in line.notified("alert", rule=rule)]
+    return [(alert["state"], minutes[alert["time"]]) for alert in line.told("alert", rule=rule)]
 
 
 def run(rule, values):
@@ -29,7 +29,7 @@ def test_a_breach_fires_after_its_hold_and_resolves_at_its_clear_level():
     rule = 'on = "glucose"\nabove = "10 mmol/L"\nclear = "9 mmol/L"\nhold = "10 min"'
     line = run(rule, [190, 190, 170, 190, 190, 190, 170, 160])
     assert changes(line) == [("firing", 25), ("resolved", 35)]
-    firing, resolved = line.notified("alert", rule="mine")
+    firing, resolved = line.told("alert", rule="mine")
     assert firing["episode"] == resolved["episode"] and firing["id"] != resolved["id"]
     assert firing["since"] == stamp(at(15))
 
@@ -48,14 +48,14 @@ def test_clearing_can_have_a_hold_too():
 def test_rate_of_change():
     line = run('on = "glucose"\nfalls = "30 mg/dL"\nper = "15 min"', [200, 191, 182, 173, 164, 140, 140, 140])
     assert changes(line) == [("firing", 25), ("resolved", 35)]
-    assert line.notified("alert", rule="mine")[0]["value"] == -42
+    assert line.told("alert", rule="mine")[0]["value"] == -42
 
 
 def test_a_forecast_crossing_fires_on_the_points_within_reach():
     line = run('on = "glucose_forecast"\nabove = "200 mg/dL"\nwithin = "30 min"', range(100, 200, 8))
-    trusted = line.notified("reading", name="glucose_forecast", quality="ok")
+    trusted = line.told("reading", name="glucose_forecast", quality="ok")
     first = next(one for one in trusted if any(point["value"] > 200 for point in one["points"][:2]))
-    assert [alert["time"] for alert in line.notified("alert", rule="mine")] == [first["time"]]
+    assert [alert["time"] for alert in line.told("alert", rule="mine")] == [first["time"]]
 
 
 def test_each_change_of_category_is_an_episode():
@@ -84,12 +84,12 @@ def test_an_alert_repeats_and_escalates_until_it_is_acknowledged():
         line.stream([190], start=minute)
         line.restart()
         line.wait(until=minute)
-    notified = [(alert.get("cause"), alert["severity"]) for alert in line.notified("alert", rule="mine")]
-    assert notified == [(None, "warning"), *[("repeat", "warning")] * 2, ("escalation", "urgent"), ("repeat", "urgent")]
+    told = [(alert.get("cause"), alert["severity"]) for alert in line.told("alert", rule="mine")]
+    assert told == [(None, "warning"), *[("repeat", "warning")] * 2, ("escalation", "urgent"), ("repeat", "urgent")]
     line.engine.alerts.respond(line.engine.alerts.open["p01"]["mine/glucose"], Trigger.ACKNOWLEDGE, END)
     line.wait(until=60)
-    assert len(line.notified("alert", rule="mine")) == 5
-    assert len({alert["id"] for alert in line.notified("alert", rule="mine")}) == 5
+    assert len(line.told("alert", rule="mine")) == 5
+    assert len({alert["id"] for alert in line.told("alert", rule="mine")}) == 5
 
 
 def test_overrides_for_a_subject_and_for_a_group():
@@ -102,7 +102,7 @@ def test_overrides_for_a_subject_and_for_a_group():
     line.engine.enrol(Enrolment("expecting", "pregnant"), line.now)
     for subject, value in {"expecting": 65, "frail": 85, "muted": 50, "other": 65, "well": 85}.items():
         line.stream([value], subject=subject)
-    assert [alert["subject"] for alert in line.notified("alert", rule="glucose_low")] == ["frail", "other"]
+    assert [alert["subject"] for alert in line.told("alert", rule="glucose_low")] == ["frail", "other"]
 
 
 def test_an_alert_whose_rule_is_removed_resolves():
@@ -121,11 +121,11 @@ def test_silence_follows_the_roster_and_unknown_ids_are_flagged():
     line.stream([100] * 4, subject="typo")
     line.wait(until=60)
     line.wait(until=1000)  # the study's last day is over
-    assert [(one["subject"], one["state"]) for one in line.notified("alert")] == [
+    assert [(one["subject"], one["state"]) for one in line.told("alert")] == [
         ("never", "firing"),
         ("never", "resolved"),
     ]
-    assert [(one["subject"], one["reason"]) for one in line.notified("notice")] == [("typo", "unknown_subject")]
+    assert [(one["subject"], one["reason"]) for one in line.told("notice")] == [("typo", "unknown_subject")]
 
 
 def test_the_clock_publishes_a_provisional_reading_once_and_stores_none():
@@ -134,15 +134,15 @@ def test_the_clock_publishes_a_provisional_reading_once_and_stores_none():
     line.stream([100 + 2 * step for step in range(20)])
     for minute in (110, 130, 131):
         line.wait(until=minute)
-    assert [reading["quality"] for reading in line.notified("reading", name="meal_response")] == ["provisional"]
+    assert [reading["quality"] for reading in line.told("reading", name="meal_response")] == ["provisional"]
     assert not line.stored("readings", name="meal_response")
 
 
 def test_on_the_samples_clock_old_samples_alert_and_on_the_wall_clock_they_do_not():
-    for clock, notified in (("samples", [("firing", "warning")]), ("wall", [])):
+    for clock, told in (("samples", [("firing", "warning")]), ("wall", [])):
         line = Timeline(clock=clock)
         line.send(glucose(0, 60), now=100_000)
-        assert line.alerts() == notified and line.notified("reading")
+        assert line.alerts() == told and line.told("reading")
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def test_a_kept_message_is_late_and_overrides_no_correction():
     kept = [glucose(5, 90, action="correct"), glucose(10, 45)]
     line.keep(line.intake.take([Incoming("physio/in/p01", json.dumps(kept).encode())], line.now, arrived=at(10)))
     assert [sample["value"] for sample in line.stored("samples")] == [120, 45]
-    assert [reject["reason"] for reject in line.notified("reject")] == ["conflict"]
+    assert [reject["reason"] for reject in line.told("reject")] == ["conflict"]
     assert line.alerts() == [] and line.stored("alerts", rule="glucose_low")
 
 
