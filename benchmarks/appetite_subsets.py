@@ -1,8 +1,9 @@
-"""The appetite paper's Table 3 on the public infusion trial, with held-out people and no reports.
+"""Repeat the appetite paper's Table 3 on the public infusion trial, with held-out people and no reports.
 
 python benchmarks/appetite_subsets.py DATA SAMPLES
 
 DATA is as for public_samples.py, and SAMPLES is the folder that it wrote.
+docs/methods/data.md says where to get the data.
 """
 
 import sys
@@ -27,7 +28,7 @@ REPORTED = ["hunger_cm", "fullness_cm", "satiety_cm", "pfc_cm"]
 
 
 def estimates(diaries, table):
-    """For each subset of the hormones, the four scores at each row of `table`."""
+    """Return the four estimated scores at each row of `table`, for each subset of the hormones."""
     found = {subset: np.full((len(table), 4), np.nan) for subset in [(), *SUBSETS]}
     for seen, unseen in folds(list(diaries)):
         people = [diaries[name] for name in seen]
@@ -42,7 +43,7 @@ def estimates(diaries, table):
 
 
 def figures(subset, scores, table):
-    """r compares the group's mean curves, as the paper does, and is averaged over the six infusions."""
+    """Return one row of the table. As in the paper, r compares the group's mean curves, averaged over six infusions."""
     reports = 10 * table[REPORTED].to_numpy()
     curves = pd.DataFrame(np.hstack([scores, reports]), table.index).groupby([table.condition, table.t_min]).mean()
     r = np.mean([[arm[k].corr(arm[k + 4]) for k in range(4)] for _, arm in curves.groupby("condition")], axis=0)

@@ -1,4 +1,4 @@
-"""Measure a local cluster, and Dask. Name the parts to run: takeover, puback, costs, disk, dask. By default, all.
+"""Measure a local cluster and Dask. Name any of the parts takeover, puback, costs, disk and dask, or none for all.
 
 python benchmarks/cluster.py takeover dask
 """
@@ -45,7 +45,7 @@ def running(config=""):
 
 
 def longest_wait(load, fault):
-    """The longest that any subject went without a receipt."""
+    """Measure the longest time that any subject goes without a receipt."""
     load.wait_for_progress(10)
     since = time.monotonic() - 1
     fault()
@@ -72,7 +72,7 @@ def takeover():
 
 
 def puback():
-    """Kill the node that leads the input stream. The device is on another, and sends nothing again by itself."""
+    """Kill the node that leads the input stream, while a device that never resends is connected to another node."""
     with running() as (_, cluster, reader):
         hang_up(connected(cluster.mqtt_ports[0]))  # NATS makes its MQTT streams at the first connection
         victim = leaders(cluster)["input"]
@@ -97,7 +97,7 @@ def cpu_seconds(processes):
 
 
 def costs():
-    """Each message is one numbered glucose sample, and brings a receipt and a retained forecast."""
+    """Measure the cost of a message of one numbered glucose sample, which causes a receipt and a retained forecast."""
     with running() as (postgres, cluster, _):
         groups = {"workers": cluster.workers, "NATS": cluster.nodes, "PostgreSQL": [postgres.server]}
         devices = [connected(cluster.mqtt_ports[index % 3]) for index in range(CONNECTIONS)]
@@ -132,7 +132,7 @@ def costs():
 
 
 def disk():
-    """Samples and readings at one a commit. The tails are rewritten in place, so they do not grow with history."""
+    """Measure disk use at one sample per commit. The tails are rewritten in place, so they do not grow with history."""
     with LocalPostgres() as postgres, closing(create_postgres(postgres.new_database())) as database:
         take(Processor(Config(), Store(database)), messages(people("glucose", 20, 2000, 1), 1), 20)
         size = database.read("SELECT pg_total_relation_size('chunks')")[0][0]

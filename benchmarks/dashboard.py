@@ -1,4 +1,4 @@
-"""How soon the dashboard's views appear with 5,000 subjects, and what an open one costs intake.
+"""Measure how soon the dashboard's views appear with 5,000 subjects, and how much an open one slows the engine.
 
 python benchmarks/dashboard.py [--rounds N]
 """
@@ -38,7 +38,7 @@ VIEWS = {
 
 
 def fill(folder):
-    """A day of glucose for all, with alerts for a tenth, and a month of every simulated signal for one person.
+    """Store a day of glucose for all, with alerts for a tenth, and a month of every simulated signal for one person.
 
     Those who are on screen arrive sample by sample, as live data does. That is the slowest to read.
     """
@@ -62,7 +62,7 @@ def fill(folder):
 
 
 def seconds_to_appear(browser, url, selector):
-    """From the start of navigation, with nothing cached, to the first frame that is painted with the data."""
+    """Time a view from the start of navigation, with nothing cached, to the first frame that shows the data."""
     with browser.new_context() as context:
         page = context.new_page()
         page.add_init_script(f"""window.appeared = new Promise((done) => new MutationObserver(() => {{
@@ -74,7 +74,7 @@ def seconds_to_appear(browser, url, selector):
 
 
 class Flood(threading.Thread):
-    """Keeps the engine saturated with one-sample QoS 1 messages. It speaks bare MQTT, so as to take little CPU."""
+    """Keep the engine saturated with one-sample QoS 1 messages, over bare MQTT so as to use little CPU."""
 
     BURST, PUBACK_BYTES = 500, 4
 
@@ -107,19 +107,19 @@ class Flood(threading.Thread):
 class Window(NamedTuple):
     samples_a_second: float
     samples_a_cpu_second: float
-    """Of the engine's processor time, which other work on the machine disturbs less."""
+    """This is the rate per second of the engine's processor time, which other work on the machine disturbs less."""
     server_share: float
     browser_share: float
 
 
 def cpu_seconds(engine):
-    """Of the engine, its web server and the browser."""
+    """Return the processor time of the engine, its web server and the browser."""
     browser = [one for one in psutil.Process().children(recursive=True) if "chrom" in one.name()]
     return np.array([sum(sum(one.cpu_times()[:4]) for one in some) for some in ([engine], engine.children(), browser)])
 
 
 def window(flood, page, engine, url="about:blank"):
-    """Opening the page counts too."""
+    """Measure one period, including the time to open the page."""
     before, used, started = flood.acknowledged, cpu_seconds(engine), time.monotonic()
     page.goto(url)
     page.wait_for_timeout(1000 * WINDOW_S)
@@ -128,7 +128,7 @@ def window(flood, page, engine, url="about:blank"):
 
 
 def intake(dashboard, browser, rounds):
-    """Each open window is compared with the closed ones on either side of it."""
+    """Compare each period that has the page open with the periods before and after it, when the page is closed."""
     engine, flood, page = psutil.Process(dashboard.engine.process.pid), Flood(dashboard.engine.port), browser.new_page()
     flood.start()
     window(flood, page, engine)  # every subject's state is loaded

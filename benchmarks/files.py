@@ -1,4 +1,4 @@
-"""Processor time and peak memory to read a large simulated file in each layout, and to put it in time order.
+"""Measure the processor time and peak memory to read a large simulated file in each layout, and sort it by time.
 
 python benchmarks/files.py [--rows N]
 """
@@ -33,7 +33,7 @@ LAYOUTS = {
 
 
 def cells(rows: int) -> Iterator[tuple[str, str, float]]:
-    """One person after another, so that the sort has to merge."""
+    """List one person's samples after another's, so that the sort has to merge them."""
     for person in range(PEOPLE):
         for step in range(rows // PEOPLE):
             yield f"p{person}", stamp(START + 5 * MINUTE * step).removesuffix("Z"), 90 + step % 400 / 8

@@ -1,8 +1,9 @@
-"""What `train forecast` does not show: glucose without meal logs, on other people's devices, and before lows.
+"""Measure glucose forecasts where `train forecast` does not: without meal logs, on other devices, and before lows.
 
 python benchmarks/forecast_accuracy.py SAMPLES [EXPORT...]
 
 SAMPLES is the folder that public_samples.py wrote. Each EXPORT has the glucose of other people.
+docs/methods/data.md says where to get the data.
 """
 
 import sys
@@ -31,7 +32,7 @@ def without_meals(series):
 
 
 def accuracy(name, pairs):
-    """`pairs` are each a model and a series that it was not fitted on."""
+    """Score `pairs`, each of which is a model and a series that it was not fitted on."""
     alone = RECIPE.adaptation.model_copy(update={"trust": 0, "conviction": 1e12})
     ours = np.concatenate([forecasts(model, series) for model, series in pairs])
     plain = np.concatenate([forecasts(m.model_copy(update={"adaptation": alone}), series) for m, series in pairs])
@@ -52,7 +53,7 @@ def accuracy(name, pairs):
 
 
 def warnings(pairs, level):
-    """A low is three samples under 70 after six above. A warning counts in the half hour before one."""
+    """Count warnings. A low is three samples under 70 after six above. A true warning comes in the 30 min before."""
     lows = foreseen = raised = false = 0
     for model, series in pairs:
         times, low = series.times, series.values < LOW

@@ -1,4 +1,4 @@
-"""Processor time and state size of the forecast and appetite tracks, on one simulated person.
+"""Measure the processor time and state size of the forecast and appetite tracks, on one simulated person.
 
 python benchmarks/forecast_speed.py
 """

@@ -1,6 +1,8 @@
-"""Replay PhysioNet's gaitndd strides, and ask what each person's last `gait_variability` says of their group and TFC.
+"""Replay PhysioNet's gaitndd strides, and compare each person's last `gait_variability` with their group and TFC.
 
-python benchmarks/gait_groups.py DATA
+python benchmarks/gait_groups.py DATA/huntington
+
+docs/methods/data.md says where to get the data.
 """
 
 import json

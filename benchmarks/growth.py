@@ -1,4 +1,4 @@
-"""What a glucose sample costs as the cohort and the history grow."""
+"""Measure what a glucose sample costs as the cohort and the history grow."""
 
 from collections import deque
 from statistics import median
@@ -13,11 +13,11 @@ from physiostream.monitor.samples.sample import parse_sample
 
 COHORTS, HISTORIES = (100, 1000, 10_000, 100_000), (100, 1000, 10_000)
 TIMED, ROUNDS = 100_000, 3
-"""Samples in a round, at the least."""
+"""Each round has at least this many samples."""
 
 
 def _stored_us(subjects: int, history: int, each: int, seed: int) -> float:
-    """To decode, estimate and commit, with 100 messages a commit. So no subject is in a commit twice."""
+    """Time decoding, estimating and committing at 100 messages per commit, so that no subject is in a commit twice."""
     steps = each * max(1, TIMED // (subjects * each))
     cohort = people("glucose", subjects, history + ROUNDS * steps, seed)
     with stored_engine() as (processor, _):
@@ -33,7 +33,7 @@ def _backlog_us(subjects: int, seed: int) -> float:
 
 
 def _replay_us(subjects: int, seed: int) -> float:
-    """For 100 samples each, with every event made, and without reading or printing."""
+    """Time a replay of 100 samples per subject that builds every event, but reads no file and prints nothing."""
 
     def run() -> None:
         samples = (replace(own[step], subject=who) for step in range(100) for who, own in cohort.items())

@@ -1,4 +1,4 @@
-"""The yardstick: a glucose forecaster written by hand on aiomqtt, pydantic and river. It stores and alerts nothing.
+"""Forecast glucose with plain aiomqtt, pydantic and river, as a baseline for speed. It has no store and no alerts.
 
 `handwritten.py PORT` serves a broker, and `handwritten.py FILE` runs the same model loop over JSON Lines.
 """

@@ -3,6 +3,8 @@
 Leptin is simulated. Cortisol and the reference filter's inputs are read from DATA.
 
 python benchmarks/hsi_accuracy.py [DATA] [--people N] [--seed N] [--only PART ...]
+
+docs/methods/data.md says where to get the data.
 """
 
 import argparse
@@ -36,13 +38,13 @@ SCENARIOS = {
 
 
 def cohort(rng, people, days, sensor=None, **traits):
-    """Each starts at a random time of day, so the clock says nothing about their rhythm."""
+    """Simulate people who each start at a random time of day, so that the clock says nothing about their rhythm."""
     persons = [replace(Person.draw(rng), **traits) for _ in range(people)]
     return [simulate(rng, person, days, sensor, rng.uniform(0, DAY)) for person in persons]
 
 
 def paired(found, true):
-    """How many pulses pair off within ten minutes."""
+    """Count the detected pulses that can be paired with a true pulse within ten minutes."""
     count, left = 0, list(true)
     for onset in np.sort(found):
         near = [other for other in left if abs(other - onset) <= 10]
@@ -53,7 +55,7 @@ def paired(found, true):
 
 
 def alerts(minutes, rows):
-    """How often the default rules fire."""
+    """Count how often the default rules fire."""
     fired = 0
     for rule in RULES.values():
         sign, level = (-1, rule["below"]) if "below" in rule else (1, rule["above"])
@@ -129,7 +131,7 @@ def speed(rng, options):
 
 
 def protocol(rng, **traits):
-    """The p-values of sleep against wake in 18 people sampled from 09:00 to 09:00, by estimator."""
+    """Return each estimator's p-value for sleep against wake, in 18 people sampled from 09:00 to 09:00."""
     start, records = pd.Timestamp("2026-01-01T09:00Z").value // 10**6, []
     for number in range(18):
         recording = simulate(rng, replace(Person.draw(rng), **traits), 1.001, clock=9 * 60)

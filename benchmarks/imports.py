@@ -28,7 +28,7 @@ def write(file, subjects, count, start):
 
 
 def wait_for_commit(device):
-    """On the embedded broker, the acknowledgement follows the commit."""
+    """Time a device's messages. The embedded broker acknowledges after the commit, so each time includes one."""
     started = time.perf_counter()
     sample = {"signal": "glucose", "time": time.time(), "value": 100, "unit": "mg/dL"}
     device.publish("physio/in/live", json.dumps(sample), qos=1).wait_for_publish()

@@ -1,4 +1,4 @@
-"""Speed through a real engine process: both brokers and HTTP, latency, and overload."""
+"""Measure a real engine process: its throughput on both brokers and HTTP, its latency, and overload."""
 
 import json
 import signal
@@ -26,11 +26,11 @@ from support import free_port, wait_until  # isort: skip
 HANDWRITTEN = [sys.executable, str(Path(__file__).with_name("handwritten.py"))]
 SUBJECTS, WARM_UP = 200, 20
 SHAPES = (150, 1), (1000, 100)
-"""Samples of each subject in a round, and in a message."""
+"""Each pair is the number of samples that a subject sends in a round, and the number in one message."""
 
 
 class Rig:
-    """An engine, and a way to know when it has done all that it was sent."""
+    """This class runs an engine, and can tell when it has processed all that it was sent."""
 
     def __init__(self, port: int, process: subprocess.Popen[bytes], data: Path, http: str) -> None:
         self.process, self.data, self.http, self.port = process, data, http, port
@@ -54,7 +54,7 @@ class Rig:
         return self.finished_at() - started
 
     def drain(self, packets: list[bytes]) -> float:
-        """Mosquitto queues the feed while the engine is paused, so that sending takes nothing from it."""
+        """Time a feed. Mosquitto queues it while the engine is paused, so that sending does not slow the engine."""
         self.process.send_signal(signal.SIGSTOP)
         self.sender.send(packets)
         self.mark()
@@ -65,7 +65,7 @@ class Rig:
 
 @contextmanager
 def rig(kind: str, clock: str = "wall") -> Iterator[Rig]:
-    """`kind` is "Mosquitto", "embedded" or "handwritten"."""
+    """Start an engine of the given `kind`, which is "Mosquitto", "embedded" or "handwritten"."""
     with ExitStack() as stack:
         folder, http = Path(stack.enter_context(TemporaryDirectory())), f"127.0.0.1:{free_port()}"
         broker = None if kind == "embedded" else stack.enter_context(Mosquitto(folder / "broker"))
@@ -83,14 +83,14 @@ def rig(kind: str, clock: str = "wall") -> Iterator[Rig]:
 
 
 def warmed_feed(engine: Rig, track: str, subjects: int, count: int, each: int, seed: int, name: str) -> list[bytes]:
-    """Warm some new subjects up, and give the rest of their feed."""
+    """Warm up some new subjects, and return the rest of their feed."""
     cohort = {name + who: records for who, records in people(track, subjects, WARM_UP + count, seed).items()}
     engine.send(publishes(messages({who: records[:WARM_UP] for who, records in cohort.items()}, WARM_UP)))
     return publishes(messages(cohort, each, WARM_UP))
 
 
 def _rate(engine: Rig, run: Callable[[list[bytes]], float], track: str, count: int, each: int, seed: int) -> float:
-    """Samples a second: the median of three rounds, in which each subject sends `count`."""
+    """Return the samples a second, as the median of three rounds in which each subject sends `count` samples."""
     feeds = (warmed_feed(engine, track, SUBJECTS, count, each, seed, f"r{each}-{number}") for number in range(3))
     return SUBJECTS * count / statistics.median(map(run, feeds))
 
@@ -110,7 +110,7 @@ def beside_handwritten(seed: int) -> None:
 
 
 def _latencies_ms(engine: Rig, seed: int, name: str) -> list[float]:
-    """From publish to reading, at 500 samples a second."""
+    """Measure the time from publishing a sample to receiving its reading, at 500 samples a second."""
     packets = warmed_feed(engine, "glucose", SUBJECTS, 10, 1, seed, name)
     listener = Wire(engine.port)
     heard, sent = listener.listen("physio/out/+/glucose_forecast"), []
@@ -143,7 +143,7 @@ def every_track(seed: int) -> None:
 
 
 def _posted(engine: Rig, track: str, count: int, each: int, seed: int) -> float:
-    """One client, which waits for each answer."""
+    """Measure HTTP throughput with one client, which waits for each answer."""
     posts = list(messages({f"h{each}{who}": own for who, own in people(track, 10, count, seed).items()}, each))
     with httpx.Client(base_url=f"http://{engine.http}", headers={"content-type": "application/json"}) as client:
         client.get("/healthz", timeout=60)
@@ -154,7 +154,7 @@ def _posted(engine: Rig, track: str, count: int, each: int, seed: int) -> float:
 
 
 def behind_refits(seed: int) -> None:
-    """A cohort samples in step, so all its leptin refits fall due together. Glucose, which has none, is the control."""
+    """Measure the wait when a whole cohort's leptin refits are due together. Glucose has none, and is the control."""
     rows, history, rounds = [], 600, 150
     with rig("Mosquitto") as engine:
         for subjects in (1, 200, 1000):
@@ -197,7 +197,7 @@ def overload(seed: int) -> None:
 
 
 def restart_seconds(data: Path) -> float:
-    """From starting the process to the forecast for a known subject's next sample."""
+    """Measure the time from starting the process to the forecast for a known subject's next sample."""
     engine = EngineProcess(data.parent, http=f"127.0.0.1:{free_port()}")
     started = time.perf_counter()
     with engine:

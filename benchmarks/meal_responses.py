@@ -1,8 +1,9 @@
-"""Meal responses on real recordings, and how well the learned response to load predicts the next meal.
+"""Measure meal responses on real recordings, and how well each person's learned line predicts their next meal.
 
 python benchmarks/meal_responses.py DATA
 
 DATA holds glucose/hall_standard_meals.csv, glucose/bigideas_cgm.csv and glucose/bigideas_food.csv.
+docs/methods/data.md says where to get the data.
 """
 
 import json
@@ -25,7 +26,7 @@ from physiostream.monitor.tracks.meals import MEAL_RESPONSE, Settings, build
 
 
 def responses(records):
-    """With the provisional ones for meals that a recording's end leaves open."""
+    """Return the meal responses, including provisional ones for meals that are still open when a recording ends."""
     events, subject_of = [], attrgetter("subject")
     for subject, samples in groupby(sorted(map(parse_sample, records), key=subject_of), subject_of):
         state = TRACK.start()
@@ -36,7 +37,7 @@ def responses(records):
 
 
 def hall_records(data):
-    """Each recording starts half an hour before its meal. Of two values at one time, the first stands."""
+    """Yield Hall's samples. A recording starts 30 min before its meal. Of two values at one time, the first is kept."""
     table = pd.read_csv(data / "glucose/hall_standard_meals.csv", parse_dates=["time"])
     for (subject, _), start in table.groupby(["subject", "meal"]).time.min().items():
         yield {"subject": subject, "signal": "meal", "time": start.timestamp() + 1800}
@@ -45,7 +46,7 @@ def hall_records(data):
 
 
 def prior_from(meals):
-    """The line through everybody's meals, and the scatter about each person's own level."""
+    """Fit a line through everybody's meals, and the scatter around each person's own level."""
     dose, root = np.sqrt(meals.glycemic_load), np.sqrt(meals.value)
     slope, intercept = np.polyfit(dose, root, 1)
     errors = root - intercept - slope * dose

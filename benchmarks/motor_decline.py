@@ -1,4 +1,4 @@
-"""How soon a simulated drop of one stage is found, and how often stable people get a false alert.
+"""Measure how soon a simulated drop of one stage is found, and how often stable people get a false alert.
 
 python benchmarks/motor_decline.py [--people 200] [--seed 1]
 """

@@ -1,4 +1,4 @@
-"""How near `train nutrition` comes to the best possible accuracy, on simulated labels.
+"""Measure how near `train nutrition` comes to the best possible accuracy, on simulated labels.
 
 python benchmarks/nutrition_training.py
 

@@ -1,9 +1,10 @@
-"""How hormone forecasts and appetite scores fare in a kind of trial that they were not fitted on.
+"""Measure hormone forecasts and appetite scores in a kind of trial that they were not fitted on.
 
 python benchmarks/other_trial.py SAMPLES
 
 SAMPLES is the folder that public_samples.py wrote. Each figure is the error over the last value's: 30 minutes ahead
 for a hormone, and at the next report for hunger.
+docs/methods/data.md says where to get the data.
 """
 
 import sys
@@ -26,7 +27,7 @@ from physiostream.monitor.track import Models
 
 
 def splits(diaries):
-    """Each split's name, and the people to score. The rest are fitted on."""
+    """List each split's name and the people to score. The models are fitted on everybody else."""
     kcal = {name: diary.keeping([MEAL]).values.mean() for name, diary in diaries.items()}
     fed = sorted((name for name in kcal if kcal[name] > 0), key=kcal.get)
     third = len(fed) // 3

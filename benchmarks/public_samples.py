@@ -3,6 +3,7 @@
 python benchmarks/public_samples.py DATA OUT
 
 DATA holds glucose/{bigideas_cgm,bigideas_food,hall_standard_meals}.csv and gut-hormones/trials.csv.
+docs/methods/data.md says where to get the data.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Every speed figure of docs/reference/performance.md, on simulated data. Name sections to run only those."""
+"""Measure every speed figure of docs/reference/performance.md, on simulated data. Name sections to run only those."""
 
 import argparse
 import gc

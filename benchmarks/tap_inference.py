@@ -1,4 +1,4 @@
-"""Our fuzzy inference beside scikit-fuzzy's control system, one input at a time, in processor time.
+"""Compare the processor time of our fuzzy inference and scikit-fuzzy's control system, one input at a time.
 
 PYTHONPATH=tests python benchmarks/tap_inference.py
 """

@@ -1,6 +1,8 @@
 """Remake the shipped tap network from the 30 taps that the paper prints, and judge it on each tap left out.
 
-python benchmarks/tap_network.py DATA src/physiostream/estimators/models/tap_network.json
+python benchmarks/tap_network.py DATA/huntington src/physiostream/estimators/models/tap_network.json
+
+docs/methods/data.md says where to get the data.
 """
 
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Processor time that each MQTT transport takes for a message, with no engine behind it.
+"""Measure the processor time that each MQTT transport takes for a message, with no engine behind it.
 
 python benchmarks/transports.py
 """
@@ -61,7 +61,7 @@ class Meter:
         self.arrived.set()
 
     def spawn(self, client):
-        """In a process of its own, so that its time is not counted."""
+        """Run the client in a process of its own, so that its time is not counted."""
         process = multiprocessing.get_context("spawn").Process(target=run, args=(client, self.settings))
         process.start()
         return asyncio.create_task(asyncio.to_thread(process.join))

@@ -1,4 +1,4 @@
-"""A sender and a listener on raw sockets. Packets are made beforehand, so they take almost no processor time."""
+"""Send and receive MQTT on raw sockets. Packets are built beforehand, so this takes almost no processor time."""
 
 import socket
 import struct
@@ -27,7 +27,7 @@ def publishes(messages: Iterable[tuple[str, bytes]]) -> list[bytes]:
 
 
 class Wire:
-    """One MQTT 3.1.1 connection."""
+    """This class holds one MQTT 3.1.1 connection."""
 
     def __init__(self, port: int) -> None:
         self.socket = socket.create_connection(("127.0.0.1", port), timeout=300)
@@ -37,7 +37,7 @@ class Wire:
         self._file.read(4)
 
     def send(self, packets: list[bytes], window: int = 500) -> None:
-        """At QoS 1, with two windows in flight. It returns once all are acknowledged."""
+        """Publish at QoS 1, with two windows of messages in flight, and return once all are acknowledged."""
         owed = 0
         for start in range(0, len(packets), window):
             self.socket.sendall(b"".join(some := packets[start : start + window]))
@@ -46,7 +46,7 @@ class Wire:
         self._file.read(4 * owed)
 
     def listen(self, topic: str) -> list[tuple[float, bytes]]:
-        """Gives a list that grows with each payload and the time when it came."""
+        """Subscribe, and return a list that grows with each payload and the time when it came."""
         self.socket.sendall(_packet(0x82, b"\x00\x01" + _text(topic) + b"\x00"))
         heard: list[tuple[float, bytes]] = []
         threading.Thread(target=self._hear, args=(heard,), daemon=True).start()

@@ -1,4 +1,4 @@
-"""Simulated feeds for the speed benchmarks, one for each track, and the rig that they share."""
+"""Simulate a feed for each track, and provide the helpers that the speed benchmarks share."""
 
 import math
 import sys
@@ -36,7 +36,7 @@ TRACKS = {
     "gait": ("motor", {"stride"}, 100),
     "nutrition": ("nutrition", {"weight", "albumin", "hemoglobin", "platelets", "lymphocytes"}, 1),
 }
-"""Each track's simulator, its signals, and about how many samples a day they give."""
+"""This maps each track to its simulator, its signals, and about how many samples a day they produce."""
 _DISTINCT_PEOPLE = 3
 encode = msgspec.json.Encoder().encode
 
@@ -53,7 +53,7 @@ def _person(track: str, index: int, count: int, seed: int) -> list[Record]:
 
 
 def people(track: str, subjects: int, count: int, seed: int) -> dict[str, list[Record]]:
-    """`count` samples for each subject. Subjects share a few simulated lives, which the engine cannot tell."""
+    """Return `count` samples for each subject. Subjects reuse a few simulated recordings; the engine cannot tell."""
     lives = [
         [record | {"time": stamp(record["time"])} for record in _person(track, index, count, seed)]
         for index in range(_DISTINCT_PEOPLE)
@@ -62,7 +62,7 @@ def people(track: str, subjects: int, count: int, seed: int) -> dict[str, list[R
 
 
 def messages(cohort: dict[str, list[Record]], each: int, first: int = 0) -> Iterator[tuple[str, bytes]]:
-    """Subjects take turns, with `each` samples a message."""
+    """Build messages of `each` samples, with the subjects taking turns."""
     for start in range(first, len(next(iter(cohort.values()))), each):
         for subject, records in cohort.items():
             yield subject, encode(records[start : start + each] if each > 1 else records[start])
@@ -85,7 +85,7 @@ def stored_engine(clock: Clock = "wall") -> Iterator[tuple[Processor, Path]]:
 
 
 def take(processor: Processor, feed: Iterator[tuple[str, bytes]], at_once: int = 1000) -> float:
-    """Seconds to decode, estimate and commit."""
+    """Return the seconds taken to decode, estimate and commit."""
     total = 0.0
     for some in in_batches(feed, at_once):
         incoming = [Incoming(f"physio/in/{subject}", payload) for subject, payload in some]
@@ -104,7 +104,7 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def print_table(title: str, header: list[str], rows: Iterator[list[object]] | list[list[object]]) -> None:
-    """As Markdown, row by row as they come."""
+    """Print a Markdown table, each row as soon as it is ready."""
     print(f"\n{title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
     for row in rows:
         cells = [f"{float(f'{cell:.3g}'):,g}" if isinstance(cell, float) else str(cell) for cell in row]
