@@ -48,7 +48,7 @@ def judge(name: str, values: pd.Series, people: pd.DataFrame) -> dict:
 
 
 def main(data: Path) -> None:
-    """DATA holds gait_strides.csv (subject, t_s, stride_l_s) and gait_subjects.csv (subject, group, tfc)."""
+    """Read gait_strides.csv (subject, t_s, stride_l_s) and gait_subjects.csv (subject, group, tfc)."""
     strides, people = pd.read_csv(data / "gait_strides.csv"), pd.read_csv(data / "gait_subjects.csv", index_col=0)
     walks = strides.groupby("subject").stride_l_s
     measures = {"gait_variability": replayed(strides), "SD over mean of the walk": walks.std() / walks.mean()}

@@ -20,7 +20,7 @@ CREDIT = "A reconstruction from the 30 taps in Tables 6 and 8 of Lauraitis et al
 
 
 def main(data: Path, output: Path) -> None:
-    """DATA holds table6_predictions.csv (rt, delta, TFC) and table8a_sessions.csv (rt, delta, ann_output)."""
+    """Read table6_predictions.csv (rt, delta, TFC) and table8a_sessions.csv (rt, delta, ann_output)."""
     rated = pd.read_csv(data / "table6_predictions.csv").rename(columns={"TFC": "label"})
     scored = pd.read_csv(data / "table8a_sessions.csv").rename(columns={"ann_output": "label"})
     rows = pd.concat([rated, scored])
