@@ -1,4 +1,4 @@
-"""Leptin and cortisol: secretory pulses, and an index of the drive behind them."""
+"""Report the secretory pulses of leptin and cortisol, and an index of the drive behind each."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -7,8 +7,9 @@ import numpy as np
 from pydantic import Field
 
 from physiostream.estimators.kernel import Floats, State
-from physiostream.estimators.pulsatile.drive import QUALITIES
+from physiostream.estimators.pulsatile.drive import OK, QUALITIES
 from physiostream.estimators.pulsatile.live import CORTISOL, LEPTIN, Hormone, PulsatileEstimator
+from physiostream.estimators.pulsatile.pulses import CONFIRMED_BY, ONSET, SIZE
 from physiostream.monitor.readings import QUALITY, SAMPLE_TIME, TIME, ReadingKind, number
 from physiostream.monitor.samples.signals import SIGNALS
 from physiostream.monitor.times import MINUTE, SECOND
@@ -21,26 +22,30 @@ RULES: RuleTables = {
 }
 HORMONES = {"leptin": LEPTIN, "cortisol": CORTISOL}
 INDEX_NAMES = {"leptin": "hsi", "cortisol": "cortisol_index"}
+_TIME, _DETECTED_AT, _VALUE = range(QUALITY + 1, QUALITY + 4)  # the fields of a pulse reading
 
 
 class Kinetics(Options):
-    """Overrides for one hormone. The half-life is only where each person's own estimate starts."""
+    """These override one hormone's kinetics. The half-life is only where each person's own estimate starts."""
 
     infusion_rate: float | None = Field(default=None, ge=0.07, le=2)
     half_life: float | None = Field(default=None, ge=12, le=300)
 
 
 class Settings(Options):
+    """These are the options of `[tracks.pulsatile]`."""
     rhythm: bool = True
-    """False leaves the published filter: a random walk alone."""
+    """Without the daily rhythm, the filter is the published one: a random walk alone."""
     leptin: Kinetics = Kinetics()
     cortisol: Kinetics = Kinetics()
 
     def hormone(self, signal: str) -> Hormone:
+        """Return this signal's hormone, with the configured overrides."""
         return replace(HORMONES[signal], **getattr(self, signal).model_dump(exclude_none=True))
 
 
 class PulsatileTrack(Track):
+    """This track turns one hormone's samples into an index reading for each, and a reading for each pulse."""
     version = 4
 
     def __init__(self, signal: str, settings: Settings) -> None:
@@ -54,20 +59,24 @@ class PulsatileTrack(Track):
         self._no_pulses = np.zeros((0, self.readings[1].width))
 
     def start(self) -> State:
+        """Return the state of a person with no samples yet."""
         return self._estimator.start()
 
     def update(self, state: State, block: Block) -> Sequence[Floats]:
+        """Advance `state` over the block, and return the index rows and the pulse rows."""
         rows, found = self._estimator.update(state, block.times / MINUTE, block.values)
         rows[:, SAMPLE_TIME] = block.times
         if not len(found):
             return rows, self._no_pulses
-        confirming = rows[found[:, 0].astype(int)]
-        pulses = np.empty((len(found), 5))
-        pulses[:, SAMPLE_TIME] = pulses[:, 3] = confirming[:, SAMPLE_TIME]
-        pulses[:, QUALITY] = confirming[:, QUALITY] != 0
-        pulses[:, 2], pulses[:, 4] = np.rint(found[:, 1] * 60) * SECOND, found[:, 2]
+        confirming = rows[found[:, CONFIRMED_BY].astype(int)]
+        pulses = np.empty((len(found), self._no_pulses.shape[1]))
+        pulses[:, SAMPLE_TIME] = pulses[:, _DETECTED_AT] = confirming[:, SAMPLE_TIME]
+        pulses[:, QUALITY] = confirming[:, QUALITY] != OK  # `warming_up` unless the index is `ok`
+        pulses[:, _TIME] = np.rint(found[:, ONSET] * 60) * SECOND
+        pulses[:, _VALUE] = found[:, SIZE]
         return rows, pulses
 
 
 def build(settings: Settings, models: Models) -> list[Track]:
+    """Return a track for each hormone."""
     return [PulsatileTrack(signal, settings) for signal in HORMONES]
