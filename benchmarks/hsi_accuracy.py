@@ -19,6 +19,7 @@ import pandas as pd
 from physiostream.adapters.offline.dataframes import analyze
 from physiostream.estimators.pulsatile import drive
 from physiostream.estimators.pulsatile.live import CORTISOL, PulsatileEstimator
+from physiostream.estimators.pulsatile.pulses import ONSET
 from physiostream.monitor.tracks.pulsatile import RULES
 from physiostream.simulators.leptin import Person, Sensor, simulate
 
@@ -60,7 +61,8 @@ def alerts(minutes, rows):
     for rule in RULES.values():
         sign, level = (-1, rule["below"]) if "below" in rule else (1, rule["above"])
         firing, since = False, np.inf
-        for minute, index in zip(minutes[rows[:, 1] == 0], rows[rows[:, 1] == 0, 2], strict=True):
+        ok = rows[:, drive.QUALITY] == drive.OK
+        for minute, index in zip(minutes[ok], rows[ok, drive.INDEX], strict=True):
             since = min(since, minute) if sign * index > sign * level else np.inf
             fired += not firing and minute - since >= 30
             firing = minute - since >= 30 or (firing and sign * index > sign * rule["clear"])
@@ -70,19 +72,21 @@ def alerts(minutes, rows):
 def judge(estimator, recording, first_day=1):
     minutes, end = recording.minutes, recording.minutes[-1] - 60
     rows, pulses = estimator.update(estimator.start(), minutes, recording.values)
-    judged = (minutes >= first_day * DAY) & np.isfinite(rows[:, 2])
+    judged = (minutes >= first_day * DAY) & np.isfinite(rows[:, drive.INDEX])
     high = (recording.drive > np.median(recording.drive))[judged]
     series = pd.Series(recording.values, pd.to_datetime(minutes, unit="m"))
     average = series.ewm(halflife="30min", times=series.index).mean()
-    found, true = (onsets[(onsets >= first_day * DAY) & (onsets < end)] for onsets in (pulses[:, 1], recording.onsets))
+    found, true = (
+        onsets[(onsets >= first_day * DAY) & (onsets < end)] for onsets in (pulses[:, ONSET], recording.onsets)
+    )
     days = (end - first_day * DAY) / DAY
     return {
         "paired": paired(found, true) / days,
         "found": len(found) / days,
         "true": len(true) / days,
-        "wrong": np.mean((rows[judged, 2] > 0.5) != high),
+        "wrong": np.mean((rows[judged, drive.INDEX] > 0.5) != high),
         "average wrong": np.mean((average > average.rolling("1D").median())[judged] != high),
-        "Brier": np.mean((rows[judged, 2] - high) ** 2),
+        "Brier": np.mean((rows[judged, drive.INDEX] - high) ** 2),
         "alerts a day": alerts(minutes, rows) / (minutes[-1] / DAY - 1),
     }
 
@@ -157,7 +161,10 @@ def cortisol(rng, options):
             estimator.start(), day["minute"].to_numpy(copy=True), day["value"].to_numpy(copy=True)
         )
         hours = day["minute"] % DAY / 60
-        higher.append(np.nanmean(rows[hours.between(7, 10), 2]) > np.nanmean(rows[(hours >= 23) | (hours <= 2), 2]))
+        higher.append(
+            np.nanmean(rows[hours.between(7, 10), drive.INDEX])
+            > np.nanmean(rows[(hours >= 23) | (hours <= 2), drive.INDEX])
+        )
         pulses.append(len(found))
     print(f"morning above night on {sum(higher)} of {len(higher)} days")
     print(f"pulses a day: {min(pulses)} to {max(pulses)}, median {np.median(pulses):.0f}")

@@ -16,8 +16,8 @@ ROUND = (2, 2, 3, 3, 3, 5, 5, 5, 5, 5)
 
 
 def tap(time, circles=2, miss=5.0, **more):
-    place = {"x": 100, "y": 200, "xt": 100 + 0.6 * miss, "yt": 200 - 0.8 * miss}
-    return {"signal": "tap", "time": START + time, "circles": circles, "rt": 0.7, **place, **more}
+    coordinates = {"x": 100, "y": 200, "xt": 100 + 0.6 * miss, "yt": 200 - 0.8 * miss}
+    return {"signal": "tap", "time": START + time, "circles": circles, "rt": 0.7, **coordinates, **more}
 
 
 def sitting(time, miss=5.0, modes=ROUND):

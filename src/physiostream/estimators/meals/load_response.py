@@ -8,7 +8,10 @@ from physiostream.estimators.meals.glucose_sums import INTERCEPT_VARIANCE, SLOPE
 
 
 class LoadResponse(NamedTuple):
-    """A Kalman filter on the line `√area = intercept + slope · √load`. The roots even out the scatter.
+    """Predict a meal's glucose response from its glycemic load, and learn from each meal that is measured.
+
+    It is a Kalman filter on the line `√area = intercept + slope · √load`. The roots even out the scatter. The area is
+    that above baseline in the two hours after the meal, in mg/dL·min.
 
     The defaults are the prior, rounded from free-living adults without diabetes. Variances are in units of `noise`.
 
@@ -25,14 +28,18 @@ class LoadResponse(NamedTuple):
     covariance: float = -0.04
     slope_variance: float = SLOPE_VARIANCE
     noise: float = 360.0
+    """This is the variance of `√area` about the line."""
     noise_weight: float = 8.0
+    """The estimate of the noise rests on this many meals."""
     meals: float = 0.0
+    """This many meals have been learned from."""
 
     def expect(self, load: float) -> tuple[float, float, float]:
-        """The median area for a meal, and its 90% interval."""
+        """Return the median area for a meal of this load, then the low and high ends of its 90% interval."""
         return expect_area(np.array(self, float), _amount(load))
 
     def learn(self, load: float, area: float) -> "LoadResponse":
+        """Return the belief after one more meal. A negative load or area raises `ValueError`."""
         belief = np.array(self, float)
         learn_area(belief, _amount(load), _amount(area))
         return LoadResponse(*belief.tolist())

@@ -1,4 +1,4 @@
-"""Lasting decline against a person's own baseline, from one summary for each session. Higher is better."""
+"""Detect a lasting decline against a person's own baseline, from one summary for each session. Higher is better."""
 
 from dataclasses import dataclass
 from math import dist, nan, sqrt
@@ -10,53 +10,67 @@ import numpy as np
 from physiostream.estimators.kernel import Floats, State
 
 FEWEST_BASELINE, FULL_BASELINE, RECENT = 5, 30, 14
-"""Numbers of sessions. The baseline is the first ones and does not slide, so that a slow decline adds up."""
+"""These count sessions. The baseline is the first ones and does not slide, so that a slow decline adds up."""
 _UNDER_TEST = 3  # a baseline that is still growing leaves out the newest sessions
 
 # These three are in standard deviations of the baseline. One session adds at most 2, so it never reaches 3.
 _TOLERANCE, _CLIP, _THRESHOLD = 1.0, 3.0, 3.0
-_MAD_TO_SD = 1.4826
+_MAD_TO_SD = 1.4826  # a normal distribution's standard deviation over its median absolute deviation
 _NEARLY = 0.95  # part of a session is noisy, so it is judged once it is nearly as long as the one before
 
+SESSION, SIZE, SUMMARY, PROGRESS_COLUMNS = range(4)
+"""These are the columns of the `progress` that `DeclineDetector.follow` takes."""
+
+# These field names are in the tracks' fingerprints, so they cannot be renamed.
 DECLINE = np.dtype(
     [
-        ("summaries", "f8", FULL_BASELINE + RECENT),
-        ("count", "i8"),
-        ("session", "f8"),
-        ("size", "f8"),
-        ("usual_size", "f8"),
+        ("summaries", "f8", FULL_BASELINE + RECENT),  # one for each session, oldest first
+        ("count", "i8"),  # of the summaries in use
+        ("session", "f8"),  # the present one
+        ("size", "f8"),  # its size so far
+        ("usual_size", "f8"),  # the size of the one before
         ("baseline", "f8"),
-        ("spread", "f8"),
-        ("declined_for", "i8"),
+        ("spread", "f8"),  # the baseline's standard deviation
+        ("declined_for", "i8"),  # in sessions; 0 if there is no decline
     ]
 )
 
 
 @dataclass(frozen=True)
 class DeclineDetector:
-    """river's Page-Hinkley test, run afresh over a bounded history, so that the state is plain numbers.
+    """Detect that a person's sessions have become worse than their baseline, and stayed so.
 
-    A decline ends when two sessions in a row are back at the baseline, or after `RECENT` sessions. Those then become
-    the baseline, so that a further decline shows. A lasting improvement becomes the baseline too.
+    It runs river's Page-Hinkley test afresh over a bounded history, so that the state is plain numbers. A decline ends
+    when two sessions in a row are back at the baseline, or after `RECENT` sessions. Those then become the baseline, so
+    that a further decline shows. A lasting improvement becomes the baseline too.
+
+    Here ten sessions score 8, and three more score 5. One bad session is not enough:
+
+    >>> progress = np.column_stack([np.arange(1, 14), np.ones(13), [8.0] * 10 + [5.0] * 3])
+    >>> verdicts = np.empty((13, 2))
+    >>> DeclineDetector(least_spread=0.5).follow(np.zeros(1, DECLINE), progress, verdicts)
+    >>> verdicts[-4:].tolist()
+    [[8.0, 0.0], [8.0, 0.0], [8.0, 1.0], [8.0, 1.0]]
     """
 
     least_spread: float
-    """The smallest standard deviation that a baseline is given. A few sessions can agree closely by chance."""
+    """A baseline's standard deviation is at least this, because a few sessions can agree closely by chance."""
 
     def follow(self, state: State, progress: Floats, verdicts: Floats) -> None:
-        """Fill in each sample's row of `verdicts`: the baseline and whether there is a decline, or NaN for both.
+        """Advance `state`, which is one `DECLINE` record, and fill in a row of `verdicts` for each row of `progress`.
 
-        `state` is one `DECLINE` record. A row of `progress` has the sample's session, as any number but 0, then that
-        session's size and summary so far. A summary of NaN says nothing.
+        A row of `progress` describes one sample: its `SESSION`, as any number but 0, then that session's `SIZE` and
+        `SUMMARY` so far. A summary of NaN says nothing. A verdict is the baseline, in the summary's unit, then 1 for a
+        decline or else 0. Both are NaN for the first five sessions.
         """
         person, done, verdict = state[0], 0, _verdict(state[0])
-        for index in np.isfinite(progress[:, 2]).nonzero()[0].tolist():
+        for index in np.isfinite(progress[:, SUMMARY]).nonzero()[0].tolist():
             if self._observe(person, *progress[index].tolist()):
                 verdicts[done:index], verdict, done = verdict, _verdict(person), index
         verdicts[done:] = verdict
 
     def _observe(self, person: Any, session: float, size: float, summary: float) -> bool:
-        """Give whether the verdict may have changed."""
+        """Record a session's summary so far, and return whether the verdict may have changed."""
         if is_new := session != person["session"]:
             _judge(person)  # in case the last session was too short to be judged in its time
             self._open_session(person)
@@ -65,6 +79,7 @@ class DeclineDetector:
         return bool((size >= _NEARLY * person["usual_size"] and _judge(person)) or is_new)
 
     def _open_session(self, person: Any) -> None:
+        """Make room for a new session, after ending a decline or renewing the baseline if that is due."""
         history = person["summaries"][: person["count"]].tolist()
         margin = _TOLERANCE * person["spread"]
         if person["declined_for"] >= RECENT:
@@ -82,10 +97,10 @@ class DeclineDetector:
             person["baseline"], person["spread"] = self._describe(history[: _baseline_size(len(history) + 1)])
 
     def _describe(self, baseline: list[float]) -> tuple[float, float]:
-        """The mean and standard deviation, without the odd sessions."""
+        """Return the baseline's mean and standard deviation, leaving out sessions that are outliers."""
         middle = median(baseline)
-        reach = _CLIP * max(self.least_spread, _MAD_TO_SD * median([abs(one - middle) for one in baseline]))
-        usual = [one for one in baseline if abs(one - middle) <= reach]
+        half_width = _CLIP * max(self.least_spread, _MAD_TO_SD * median([abs(one - middle) for one in baseline]))
+        usual = [one for one in baseline if abs(one - middle) <= half_width]
         mean = fmean(usual)
         return mean, max(self.least_spread, dist(usual, [mean] * len(usual)) / sqrt(len(usual) - 1))
 
@@ -99,19 +114,21 @@ def _verdict(person: Any) -> tuple[float, float]:
 
 
 def _judge(person: Any) -> bool:
-    """Give whether a decline begins."""
+    """Mark a decline if one begins with this session, and return whether it does."""
     if begins := person["count"] > FEWEST_BASELINE and not person["declined_for"] and _has_declined(person):
         person["declined_for"] = 1
     return bool(begins)
 
 
 def drift_test() -> Any:
+    """Return a new Page-Hinkley test for a fall, in units of the baseline's standard deviation."""
     from river.drift import PageHinkley  # over a second to import, which a replay without a decline can skip
 
     return PageHinkley(min_instances=1, delta=_TOLERANCE, threshold=_THRESHOLD, alpha=1.0, mode="down")
 
 
 def _has_declined(person: Any) -> bool:
+    """Return whether the last two sessions are both low, and the recent ones fail the drift test."""
     count, summaries, level, spread = int(person["count"]), person["summaries"], person["baseline"], person["spread"]
     if max(summaries[count - 1], summaries[count - 2]) >= level - _TOLERANCE * spread:
         return False

@@ -1,4 +1,7 @@
-"""Mamdani inference from three scores to a stage: minimum for AND and implication, maximum to aggregate, centroid."""
+"""Infer a stage from three scores, by Mamdani's fuzzy method.
+
+It takes the minimum for AND and for implication, the maximum to aggregate, and the centroid as the crisp value.
+"""
 
 from functools import cached_property
 from itertools import pairwise, product
@@ -10,12 +13,13 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from physiostream.estimators.kernel import Floats, Ints, kernel
 
 TOP_SCORE = 10.0
-_STEP = 0.01
+_STEP = 0.01  # the sets are sampled this finely
 _UNIVERSE = np.linspace(0, TOP_SCORE, round(TOP_SCORE / _STEP) + 1)
 STAGES = ("advanced", "late", "average", "early", "healthy")
 
 
 def _trapezoid(corners: list[float]) -> list[float]:
+    """Check a set's corners and return four of them. A triangle's peak is repeated."""
     if corners != sorted(corners) or corners[-1] - corners[0] < 10 * _STEP:
         raise ValueError(f"the corners {corners} must rise from left to right, over at least {10 * _STEP}")
     return [*corners[:2], *corners[-2:]]
@@ -27,7 +31,10 @@ Corners = Annotated[
 
 
 class RuleBase(BaseModel):
-    """The contents of a rule file. It is refused unless every input gets a stage and a better input never a worse one.
+    """Infer a stage of tap performance from three scores. This is a `tap_rules` model file.
+
+    A file is refused unless every input gets a stage, and a better input never gets a worse one. The shipped sets, and
+    five of the rules, are those of Lauraitis et al. (2018), doi 10.1155/2018/4581272.
 
     >>> from physiostream.estimators.models import shipped_model
     >>> centroids, stages = RuleBase(**shipped_model("tap_rules")).infer(np.array([[8.47, 8.03, 7.67]]))
@@ -40,7 +47,7 @@ class RuleBase(BaseModel):
     model: Literal["tap_rules"]
     format: Literal[1]
     inputs: Annotated[dict[str, Corners], Field(min_length=2, max_length=9)]
-    """The sets that all three inputs share, from the worst to the best."""
+    """All three inputs share these sets, which run from the worst to the best."""
     stages: dict[str, Corners]
     rules: dict[str, str]
 
@@ -70,15 +77,16 @@ class RuleBase(BaseModel):
             raise ValueError(f"there is no rule for {missing[0]!r}")
         names = np.reshape(conditions, self._table.shape)
         for axis in range(3):
-            for place in np.argwhere(np.diff(self._table, axis=axis) < 0):
-                better = names[tuple(place + np.eye(3, dtype=int)[axis])]
-                raise ValueError(f"the rule '{better}' gives a worse stage than '{names[tuple(place)]}'")
+            for position in np.argwhere(np.diff(self._table, axis=axis) < 0):
+                better = names[tuple(position + np.eye(3, dtype=int)[axis])]
+                raise ValueError(f"the rule '{better}' gives a worse stage than '{names[tuple(position)]}'")
         return self
 
     def infer(self, scores: Floats) -> tuple[Floats, Ints]:
-        """For each row of three scores, the centroid and an index into `STAGES`.
+        """Return two arrays, with a value for each row of `scores`: the centroid, and an index into `STAGES`.
 
-        The centroid can fall as a score rises, so the stage is that of the rule for each score's strongest set.
+        A row has the mean scores with 2, 3 and 5 circles. Scores and centroids run from 0 to 10. The centroid can fall
+        as a score rises, so the stage is that of the rule for each score's strongest set.
         """
         centroids, stages = np.empty(len(scores)), np.empty(len(scores), np.int64)
         _infer(scores, self._table, *self._curves, centroids, stages)
@@ -89,11 +97,13 @@ class RuleBase(BaseModel):
 
     @cached_property
     def _table(self) -> Ints:
+        """Return each rule's stage, indexed by its three input sets."""
         stages = [STAGES.index(self.rules[condition]) for condition in self._conditions()]
         return np.array(stages, np.int64).reshape((len(self.inputs),) * 3)
 
     @cached_property
     def _curves(self) -> tuple[Floats, Floats]:
+        """Return the sampled membership functions of the input sets, and those of the stages."""
         from skfuzzy import trapmf  # slow to import, and only taps need it
 
         return (
@@ -124,7 +134,7 @@ def _infer(scores: Floats, table: Ints, inputs: Floats, outputs: Floats, centroi
 
 @kernel
 def _fuzzify(score: float, curves: Floats, degrees: Floats) -> int:
-    """Fill in each set's degree of membership, and give the strongest set. A tie goes to the lower one."""
+    """Fill in each set's degree of membership, and return the strongest set. A tie goes to the lower one."""
     position = min(score, TOP_SCORE) / _STEP if score > 0 else 0.0
     left = min(int(position), curves.shape[1] - 2)
     strongest = 0
@@ -137,6 +147,7 @@ def _fuzzify(score: float, curves: Floats, degrees: Floats) -> int:
 
 @kernel
 def _centroid(strengths: Floats, curves: Floats, shape: Floats) -> float:
+    """Return the centroid of the stages' sets, each clipped at its strength. `shape` is scratch space."""
     shape.fill(0.0)
     for stage in range(len(curves)):
         strength = strengths[stage]

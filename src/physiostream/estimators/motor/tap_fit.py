@@ -14,9 +14,9 @@ from physiostream.estimators.networks.network import Network
 
 FOLDS = 5
 _STOPPING_SHARE = 0.15  # the paper's share for validation
-_HIDDEN = 10
+_HIDDEN = 10  # as in the paper
 _WEIGHT_DECAY = 0.03  # against the sum of squared errors, so it fades as the taps grow in number
-_PATIENCE, _MOST_STEPS = 30, 2000
+_STEPS_WITHOUT_GAIN, _MOST_STEPS = 30, 2000  # a fit stops after either; both were chosen by trial
 # The input weights stay positive and the output weights negative, which makes the network monotone.
 _SIGNS = np.repeat([1, 0, -1, 0], [2 * _HIDDEN, _HIDDEN, _HIDDEN, 1])
 
@@ -24,7 +24,10 @@ Mask = NDArray[np.bool_]
 
 
 def fit(taps: Floats, labels: Floats, stop_on: Mask | None = None, seed: int = 0) -> Network:
-    """`taps` are rows of reaction time and miss distance. Those in `stop_on` only choose when to stop."""
+    """Return a network fitted on `taps`, which are rows of reaction time in seconds and miss distance in pixels.
+
+    `labels` are ratings from 0 to 10. The taps in `stop_on` are not fitted, and only choose when to stop.
+    """
     stop_on = np.zeros(len(taps), bool) if stop_on is None else stop_on
     inputs = features(taps)
     mean, scale = inputs[~stop_on].mean(axis=0), np.maximum(inputs[~stop_on].std(axis=0), 1e-3)
@@ -64,7 +67,10 @@ def _to_stop_on(people: Ints, among: Mask, rng: np.random.Generator) -> Mask:
 def held_out(
     taps: Floats, labels: Floats, folds: list[tuple[Mask, Mask | None]], seed: int = 0
 ) -> list[dict[str, Any]]:
-    """R and MSE over all taps, each predicted by a fit without its fold. A fold is its taps, and those to stop on."""
+    """Return the `figures` of the network and of a linear fit, with each tap predicted by a fit without its fold.
+
+    A fold is two masks: its own taps, and those to stop on.
+    """
     network, linear = np.empty(len(taps)), np.empty(len(taps))
     for test, stop_on in folds:
         fitted = fit(taps[~test], labels[~test], None if stop_on is None else stop_on[~test], seed)
@@ -75,11 +81,14 @@ def held_out(
 
 
 def figures(model: str, predicted: Floats, labels: Floats) -> dict[str, Any]:
+    """Return a model's name with its correlation `r`, its mean squared error `mse`, and the number of `taps`."""
     r = round(float(np.corrcoef(predicted, labels)[0, 1]), 4) if np.ptp(predicted) else None
     return {"model": model, "r": r, "mse": round(float(np.mean((predicted - labels) ** 2)), 4), "taps": len(labels)}
 
 
 class _EarlyStopping:
+    """Keep the weights that do best on the taps set aside, and stop the optimiser once they no longer improve."""
+
     def __init__(self, inputs: Floats, labels: Floats, start: Floats) -> None:
         self.inputs, self.labels = inputs, labels
         self.best, self.least_error, self.steps_since = start, np.inf, 0
@@ -89,11 +98,12 @@ class _EarlyStopping:
         self.steps_since += 1
         if error < self.least_error:
             self.best, self.least_error, self.steps_since = intermediate_result.x.copy(), error, 0
-        if self.steps_since >= _PATIENCE:
+        if self.steps_since >= _STEPS_WITHOUT_GAIN:
             raise StopIteration
 
 
 def _unpack(weights: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """Split the flat weights into the hidden layer's weights and biases, and the output's weights and bias."""
     first, first_biases, last, last_bias = np.split(weights, np.array([2, 3, 4]) * _HIDDEN)
     return first.reshape(2, _HIDDEN), first_biases, last, last_bias
 
@@ -105,7 +115,7 @@ def _forward(weights: Floats, inputs: Floats) -> tuple[Floats, Floats]:
 
 
 def _loss(weights: Floats, inputs: Floats, labels: Floats) -> tuple[float, Floats]:
-    """Half the penalised sum of squared errors, and its gradient."""
+    """Return half the penalised sum of squared errors, and its gradient."""
     hidden, predicted = _forward(weights, inputs)
     errors, decayed = predicted - labels, weights * abs(_SIGNS)
     back = np.outer(errors, _unpack(weights)[2]) * (1 - hidden**2)

@@ -1,4 +1,4 @@
-"""From taps to scores, and from scores to their means for each mode: 2, 3 or 5 circles on the screen."""
+"""Score taps, and average the scores for each mode of the test: 2, 3 or 5 circles on the screen."""
 
 from typing import Literal, NamedTuple, Self
 
@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import ConfigDict, model_validator
 
 from physiostream.estimators.kernel import Floats, Ints, kernel
+from physiostream.estimators.motor.decline import SESSION, SIZE, SUMMARY
 from physiostream.estimators.motor.fuzzy import TOP_SCORE
 from physiostream.estimators.networks.network import ModelPart, Network
 
@@ -16,12 +17,22 @@ INPUTS = ["log1p_rt", "log1p_miss"]
 
 
 def features(taps: Floats) -> Floats:
-    """The network's inputs, for rows of reaction time (rt) and miss distance (delta). Both are strongly skewed."""
+    """Return the logarithms of reaction time and miss distance, which the network takes because both are skewed."""
     return np.log1p(taps)
 
 
 class TapScorer(ModelPart):
-    """The contents of a `tap_network` file."""
+    """Score each tap from 0 to 10, where higher is better. This is a `tap_network` model file.
+
+    The method is that of Lauraitis et al. (2018), doi 10.1155/2018/4581272, who call the reaction time rt and the miss
+    distance delta.
+
+    >>> from physiostream.estimators import shipped_model
+    >>> scorer = TapScorer.model_validate(shipped_model("tap_network"))
+    >>> quick, slow = scorer.score(np.array([[0.6, 5.0], [3.0, 20.0]]))
+    >>> bool(10 >= quick > slow >= 0)
+    True
+    """
 
     model_config = ConfigDict(title="tap_network")
 
@@ -37,19 +48,25 @@ class TapScorer(ModelPart):
         return self
 
     def score(self, taps: Floats) -> Floats:
-        """Tap performance from 0 to 10, for rows of reaction time in seconds and miss distance in pixels."""
+        """Return a score for each row of reaction time, in seconds, and miss distance, in pixels at `REFERENCE_DPI`."""
         return np.minimum(np.maximum(self.network.predict(features(taps))[:, 0], 0.0), TOP_SCORE)
 
 
 class TapWindow(NamedTuple):
+    """A tap window says which taps count towards the means, and how long a break starts a new sitting."""
+
     max_age_ms: float
     sitting_gap_ms: float
     fewest_taps: int
-    """In each mode."""
+    """A sitting has a score once it has this many taps in each mode."""
 
 
 def window_fields(size: int) -> list[tuple[str, str, tuple[int, ...]]]:
-    """The state's fields: each mode's newest times and scores, and the sitting's times, totals and counts."""
+    """Return the state's fields, for up to `size` taps in each mode. Their names are in the track's fingerprint.
+
+    `taps` has each mode's times and then its scores, newest first. `sitting` has the times of the sitting's first and
+    last taps, then each mode's total score, then each mode's count.
+    """
     return [("taps", "f8", (2, len(MODES), size)), ("sitting", "f8", (3, len(MODES)))]
 
 
@@ -67,6 +84,7 @@ def slide(
         present, sum_of_means = 0, 0.0
         for mode in range(len(MODES)):
             count, total = 0, 0.0
+            # An empty slot has the time 0, which the floor of 1 leaves out.
             while count < held.shape[2] and held_times[mode, count] >= max(times[row] - window.max_age_ms, 1.0):
                 total += held_scores[mode, count]
                 count += 1
@@ -83,19 +101,22 @@ def slide(
 def summarise_sittings(
     window: TapWindow, sitting: Floats, times: Floats, modes: Ints, scores: Floats, out: Floats
 ) -> None:
-    """Fill each row of `out` with the sitting's start, its taps and its score so far: NaN until it has every mode.
+    """Turn scores into the `progress` that a `DeclineDetector` takes, with each sitting as a session.
 
-    The modes weigh the same, so a sitting with more of the hard ones is no worse for it.
+    A row of `out` has the sitting's start, its taps and its score so far, which is NaN until it has every mode. The
+    modes weigh the same, so a sitting with more of the hard ones is no worse for it.
     """
     span, totals, counts = sitting[0], sitting[1], sitting[2]
+    first, last = 0, 1  # where `span` has the times of the sitting's first and last taps
     for row in range(len(times)):
-        if times[row] - span[1] > window.sitting_gap_ms:
+        if times[row] - span[last] > window.sitting_gap_ms:
             sitting.fill(0.0)
-            span[0] = times[row]
-        span[1] = times[row]
+            span[first] = times[row]
+        span[last] = times[row]
         totals[modes[row]] += scores[row]
         counts[modes[row]] += 1
         total = 0.0
         for mode in range(len(MODES)):
             total += totals[mode] / counts[mode] if counts[mode] >= window.fewest_taps else np.nan
-        out[row, 0], out[row, 1], out[row, 2] = span[0], counts[0] + counts[1] + counts[2], total / len(MODES)
+        out[row, SESSION], out[row, SUMMARY] = span[first], total / len(MODES)
+        out[row, SIZE] = counts[0] + counts[1] + counts[2]

@@ -1,4 +1,4 @@
-"""PG-SGA Short Form points (Ottery) and the GLIM criteria (Cederholm 2019), from whatever is known.
+"""Work out the PG-SGA Short Form's points (Ottery) and the GLIM criteria (Cederholm 2019) from whatever is known.
 
 NaN is unknown, in flags too: a flag is 1 or 0 only where no missing fact could change it.
 """
@@ -11,11 +11,24 @@ from physiostream.estimators.nutrition import lab_trend, weight_loss
 
 _DAY = 86_400_000
 _YEAR = 365.2425 * _DAY
+_LEAST_COUNT = lab_trend.LEAST_COUNT
 _SAME_COUNT = 7 * _DAY
 """Platelets and lymphocytes further apart than this make no ratio."""
 _REAL_FALL = 1.0
-"""The percentage in two weeks that stands for a fall, where the person has not said."""
+"""Where the person has not said, losing this percentage in two weeks counts as a fall. It was chosen by trial."""
 _MOST_POINTS = (4, 1, 4, 24, 3)
+"""Each of `BOXES` can score at most this."""
+_ONE_MONTH_BANDS, _SIX_MONTH_BANDS = (2, 3, 5, 10), (2, 6, 10, 20)
+"""The PG-SGA gives a point for each of these percentages of weight loss that is reached."""
+_MEDIUM_POINTS, _HIGH_POINTS = 4, 9
+"""The medium and the high category start at these totals."""
+
+# These limits are GLIM's. BMI and the fat-free mass index (FFMI) are in kg/m².
+_LOSS_WITHIN_6M, _LOSS_BEYOND_6M = 5, 10  # in percent
+_LOW_BMI, _LOW_ASIAN_BMI = (20.0, 22.0), (18.5, 20.0)  # under the age of 70, and from it
+_OLD_AGE = 69.5  # ages are whole years, so this parts 69 from 70
+_LOW_FFMI = (15.0, 17.0)  # for women, and for men
+_ADULT_AGE = 18
 
 FACTS = (
     *weight_loss.OUTPUTS,
@@ -29,6 +42,9 @@ CRITERIA = ("weight_loss", "low_bmi", "low_muscle", "reduced_intake", "inflammat
 MEASURES = ("weight", "bmi", "ffmi", "plr", "albumin", "hemoglobin", "age")
 CATEGORIES = ("low", "medium", "high")
 UNCHANGED = np.inf
+"""This marks a fact that a sample says nothing about. NaN cannot, because a fact may become unknown."""
+WEIGHT_LOSS_BOX, _RECENT_FALL_BOX, _INTAKE_BOX, _SYMPTOMS_BOX, _ACTIVITY_BOX = range(len(BOXES))
+_LOST_WEIGHT, _THIN, _WASTED, _UNDERFED, _INFLAMED, _MALNOURISHED = range(len(CRITERIA))
 
 Facts = np.dtype([(name, "f8") for name in FACTS])
 Assessment = np.dtype(
@@ -36,19 +52,25 @@ Assessment = np.dtype(
         *((name, "f8") for name in ("time", "unsettled", "points", "category", "missing")),
         ("boxes", "f8", len(BOXES)),
         ("criteria", "f8", len(CRITERIA)),
-        *((name, "f8") for name in ("loss_1m", "loss_6m", "days_6m", "doubted", *MEASURES)),
+        *((name, "f8") for name in ("loss_1m", "loss_6m", "days_6m", "unconfirmed", *MEASURES)),
     ]
 )
-"""`unsettled` is 1 where the missing boxes could raise the category. `missing` has a bit for each of `BOXES`."""
+"""An assessment is all floats, in the order of a `nutrition_risk` row.
+
+`unsettled` is 1 where the missing boxes could raise the category. `missing` has a bit for each of `BOXES`.
+"""
 _PLATELETS, _LYMPHOCYTES = FACTS.index("platelets"), FACTS.index("lymphocytes")
 
 
 @kernel
-def recall(state: State, times: Floats, news: Floats, lifetimes: Floats) -> None:
-    """Turn each row of `news`, a column for each of `FACTS`, into all that is known at its time."""
+def recall(state: State, times: Floats, updates: Floats, lifetimes: Floats) -> None:
+    """Turn each row of `updates`, which has a column for each of `FACTS`, into all that is known at its time.
+
+    A fact is forgotten once it is older than its entry in `lifetimes`, in milliseconds.
+    """
     facts, learned = state[0]["facts"], state[0]["learned"]
     for index in range(len(times)):
-        row = news[index]
+        row = updates[index]
         for fact in range(len(row)):
             if row[fact] != UNCHANGED:
                 facts[fact], learned[fact] = row[fact], times[index]
@@ -59,15 +81,15 @@ def recall(state: State, times: Floats, news: Floats, lifetimes: Floats) -> None
 
 @kernel
 def assess(times: Floats, known: NDArray[np.void], assessments: NDArray[np.void]) -> None:
-    """Fill an `Assessment` for each of the `Facts`."""
+    """Fill in an `Assessment` for each `Facts` record in `known`."""
     for index in range(len(times)):
         facts, out = known[index], assessments[index]
-        out["time"], out["doubted"] = times[index], facts["doubted"]
+        out["time"], out["unconfirmed"] = times[index], facts["unconfirmed"]
         out["loss_1m"], out["loss_6m"], out["days_6m"] = facts["loss_1m"], facts["loss_6m"], facts["days_6m"]
         out["weight"], out["albumin"], out["hemoglobin"] = facts["weight"], facts["albumin"], facts["hemoglobin"]
         area = (facts["height"] / 100) ** 2
         out["bmi"], out["ffmi"] = facts["weight"] / area, facts["fat_free_mass"] / area
-        out["plr"] = facts["platelets"] / facts["lymphocytes"] if facts["lymphocytes"] >= 0.001 else np.nan
+        out["plr"] = facts["platelets"] / facts["lymphocytes"] if facts["lymphocytes"] >= _LEAST_COUNT else np.nan
         out["age"] = 1970 + times[index] // _YEAR - facts["birth_year"]
         _score(facts, out)
         _diagnose(facts, out)
@@ -75,24 +97,36 @@ def assess(times: Floats, known: NDArray[np.void], assessments: NDArray[np.void]
 
 @kernel
 def month_points(loss: float) -> float:
-    """For the percentage lost in one month."""
-    return np.nan if np.isnan(loss) else float(int(loss >= 2) + int(loss >= 3) + int(loss >= 5) + int(loss >= 10))
+    """Return the PG-SGA's points, from 0 to 4, for the percentage of weight lost in one month."""
+    return np.nan if np.isnan(loss) else float(_bands_reached(loss, _ONE_MONTH_BANDS))
+
+
+@kernel
+def _bands_reached(loss: float, bands: tuple[int, ...]) -> int:
+    reached = 0
+    for band in bands:
+        reached += int(loss >= band)
+    return reached
 
 
 @kernel
 def category(points: float) -> int:
-    return int(points >= 4) + int(points >= 9)
+    """Return the index in `CATEGORIES` for a total of PG-SGA points."""
+    return int(points >= _MEDIUM_POINTS) + int(points >= _HIGH_POINTS)
 
 
 @kernel
 def _score(facts: np.void, out: np.void) -> None:
+    """Fill in the PG-SGA's boxes, their total and its category."""
     boxes, loss = out["boxes"], facts["loss_6m"]
-    boxes[0], boxes[1] = month_points(facts["loss_1m"]), facts["weight_fell_in_two_weeks"]
-    if np.isnan(boxes[0]) and not np.isnan(loss):
-        boxes[0] = int(loss >= 2) + int(loss >= 6) + int(loss >= 10) + int(loss >= 20)
-    if np.isnan(boxes[1]) and not np.isnan(facts["loss_2w"]):
-        boxes[1] = facts["loss_2w"] >= _REAL_FALL
-    boxes[2], boxes[3], boxes[4] = facts["intake"], facts["symptoms"], facts["activity"]
+    boxes[WEIGHT_LOSS_BOX] = month_points(facts["loss_1m"])
+    boxes[_RECENT_FALL_BOX] = facts["weight_fell_in_two_weeks"]
+    if np.isnan(boxes[WEIGHT_LOSS_BOX]) and not np.isnan(loss):
+        boxes[WEIGHT_LOSS_BOX] = _bands_reached(loss, _SIX_MONTH_BANDS)
+    if np.isnan(boxes[_RECENT_FALL_BOX]) and not np.isnan(facts["loss_2w"]):
+        boxes[_RECENT_FALL_BOX] = facts["loss_2w"] >= _REAL_FALL
+    boxes[_INTAKE_BOX], boxes[_SYMPTOMS_BOX] = facts["intake"], facts["symptoms"]
+    boxes[_ACTIVITY_BOX] = facts["activity"]
     points, possible, missing = 0.0, 0.0, 0
     for box in range(len(boxes)):
         if np.isnan(boxes[box]):
@@ -105,24 +139,31 @@ def _score(facts: np.void, out: np.void) -> None:
 
 @kernel
 def _diagnose(facts: np.void, out: np.void) -> None:
+    """Fill in the GLIM criteria. Malnutrition takes one of the first three, and one of the next two."""
     within, beyond, age, asian = facts["loss_within_6m"], facts["loss_beyond_6m"], out["age"], facts["asian"] == 1
-    lost = np.nan if np.isnan(within) and np.isnan(beyond) else int(within > 5 or beyond > 10)
+    too_much = within > _LOSS_WITHIN_6M or beyond > _LOSS_BEYOND_6M
+    lost = np.nan if np.isnan(within) and np.isnan(beyond) else int(too_much)
     if facts["weight_loss_intended"] == 1:
         lost = 0.0
-    thin = _under(out["bmi"], 18.5 if asian else 20.0, 20.0 if asian else 22.0, age - 69.5)
-    wasted = _under(out["ffmi"], 15.0, 17.0, facts["male"] - 0.5)
-    if age < 18:  # the limits are for adults
+    thin = _under(out["bmi"], _LOW_ASIAN_BMI if asian else _LOW_BMI, age - _OLD_AGE)
+    wasted = _under(out["ffmi"], _LOW_FFMI, facts["male"] - 0.5)
+    if age < _ADULT_AGE:  # the limits are for adults
         thin = wasted = np.nan
     underfed = _either(np.sign(facts["intake"]), facts["malabsorption"])
     phenotype, cause = _either(lost, _either(thin, wasted)), _either(underfed, facts["inflammation"])
     flags = out["criteria"]
-    flags[0], flags[1], flags[2], flags[3], flags[4] = lost, thin, wasted, underfed, facts["inflammation"]
-    flags[5] = 0.0 if phenotype == 0 or cause == 0 else phenotype * cause
+    flags[_LOST_WEIGHT], flags[_THIN], flags[_WASTED] = lost, thin, wasted
+    flags[_UNDERFED], flags[_INFLAMED] = underfed, facts["inflammation"]
+    flags[_MALNOURISHED] = 0.0 if phenotype == 0 or cause == 0 else phenotype * cause
 
 
 @kernel
-def _under(value: float, lower: float, higher: float, side: float) -> float:
-    """Whether `value` is under its limit: `higher` where `side` is positive, and `lower` where it is negative."""
+def _under(value: float, limits: tuple[float, float], side: float) -> float:
+    """Return 1 if `value` is under its limit: the higher one where `side` is positive, and the lower where negative.
+
+    Where `side` is NaN, the result is NaN unless both limits agree.
+    """
+    lower, higher = limits
     value = np.rint(value * 10_000) / 10_000  # a division's last bit must not decide
     if value < lower or (value < higher and side > 0):
         return 1.0
@@ -131,4 +172,5 @@ def _under(value: float, lower: float, higher: float, side: float) -> float:
 
 @kernel
 def _either(first: float, second: float) -> float:
+    """Return the OR of two flags. It is NaN if neither is 1 and one is unknown."""
     return 1.0 if first == 1 or second == 1 else first + second

@@ -18,16 +18,16 @@ from physiostream.estimators.nutrition.malnutrition import CATEGORIES
 from physiostream.estimators.nutrition.pg_sga_network import CANDIDATES, INPUTS, category_shares
 
 FOLDS = 5
-_HIDDEN_UNITS, _MEASUREMENTS = 16, 4
+_HIDDEN_UNITS, _MEASUREMENTS = 16, 4  # with weight loss, these make a 5-16-3 network
 _REDUNDANT = 0.8
 """Of two measurements that correlate more than this, the weaker is dropped."""
 _DECAY = 8.0
-"""Against the sum of the losses, so that it counts for most in a small table."""
-_LOSS = len(CANDIDATES)
+"""The weight decay is set against the sum of the losses, so that it counts for most in a small table."""
+_WEIGHT_LOSS = len(CANDIDATES)  # its column in the inputs
 
 
 def screen(inputs: Floats, labels: Ints) -> list[int]:
-    """Up to four of the candidates, by LASSO and then correlation. A column of NaN is no candidate."""
+    """Return the columns of up to four candidates, chosen by LASSO and then correlation. None has a NaN."""
     offered = np.flatnonzero(~np.isnan(inputs).any(axis=0))
     standard = (inputs[:, offered] - inputs[:, offered].mean(axis=0)) / spread(inputs[:, offered])
     strength = abs(LassoCV(cv=FOLDS).fit(standard, labels).coef_)[:-1]  # the last is weight loss, which always stays
@@ -40,9 +40,12 @@ def screen(inputs: Floats, labels: Ints) -> list[int]:
 
 
 def fit(inputs: Floats, labels: Ints, seed: int) -> Network:
-    """As in the paper: ReLU units, and up to 1,000 steps of Adam at a rate of 0.01."""
+    """Return a network fitted on rows of `INPUTS`, whose `labels` index `CATEGORIES`.
+
+    As in the paper, it has ReLU units and takes up to 1,000 steps of Adam at a rate of 0.01.
+    """
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        columns = [*screen(inputs, labels), _LOSS]
+        columns = [*screen(inputs, labels), _WEIGHT_LOSS]
         rows = inputs[:, columns]
         mean, scale = rows.mean(axis=0), spread(rows)
         fitted = MLPClassifier(
@@ -58,16 +61,20 @@ def fit(inputs: Floats, labels: Ints, seed: int) -> Network:
 
 
 def judge(inputs: Floats, labels: Ints, people: NDArray[Any], seed: int) -> list[dict[str, Any]]:
-    """Held-out figures. Each fold screens afresh."""
+    """Return the figures of the network and of two baselines on held-out people. Each fold screens afresh.
+
+    Each has the keys `model`, `assessments`, `accuracy`, `auc` and `log_loss`.
+    """
     names = ("commonest category", "weight loss alone", "network")
+    commonest_row, weight_loss_row, network_row = range(len(names))
     shares = np.empty((len(names), len(labels), len(CATEGORIES)))
-    bands = inputs[:, _LOSS].astype(int)
+    bands = inputs[:, _WEIGHT_LOSS].astype(int)
     for train, test in StratifiedGroupKFold(FOLDS, shuffle=True, random_state=seed).split(inputs, labels, people):
         counts = np.full((bands.max() + 1, len(CATEGORIES)), 0.5)  # so that nothing unseen is impossible
         np.add.at(counts, (bands[train], labels[train]), 1)
-        shares[0, test] = counts.sum(axis=0) / counts.sum()
-        shares[1, test] = (counts / counts.sum(axis=1, keepdims=True))[bands[test]]
-        shares[2, test] = category_shares(fit(inputs[train], labels[train], seed), inputs[test])
+        shares[commonest_row, test] = counts.sum(axis=0) / counts.sum()
+        shares[weight_loss_row, test] = (counts / counts.sum(axis=1, keepdims=True))[bands[test]]
+        shares[network_row, test] = category_shares(fit(inputs[train], labels[train], seed), inputs[test])
     return [
         {
             "model": name,

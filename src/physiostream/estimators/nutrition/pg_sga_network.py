@@ -1,4 +1,4 @@
-"""The PG-SGA category from measurements alone: a network for each sex, fitted on a site's own assessments."""
+"""Predict the PG-SGA category from measurements alone, with networks fitted on a site's own assessments."""
 
 from typing import Literal, Self
 
@@ -10,13 +10,24 @@ from physiostream.estimators.networks.network import ModelPart, Network
 from physiostream.estimators.nutrition.malnutrition import CATEGORIES
 
 CANDIDATES = ("albumin", "hemoglobin", "plr", "ffmi", "bmi", "age")
-"""What the screening chooses from."""
+"""A fit chooses its inputs from these measurements."""
 INPUTS = (*CANDIDATES, "weight_loss_points")
 Sex = Literal["female", "male"]
 SEXES: tuple[Sex, ...] = ("female", "male")
 
 
 class NutritionModel(ModelPart):
+    """Predict the probability of each PG-SGA category, with a network for each sex. This is a `nutrition` model file.
+
+    None ships: `physiostream train nutrition` makes one. This made-up one, for women, looks only at weight loss:
+
+    >>> network = Network.of(["weight_loss_points"], [2], [1], [[[-1, 0, 1]]], [[0, 0, 0]], "relu")
+    >>> model = NutritionModel(model="nutrition", format=1, networks={"female": network})
+    >>> inputs = np.array([[35, 120, 150, 16, 22, 60, 4]], float)
+    >>> model.probabilities(np.array([0.0]), inputs).round(2).tolist()
+    [[0.02, 0.12, 0.87]]
+    """
+
     model: Literal["nutrition"]
     format: Literal[1]
     networks: dict[Sex, Network]
@@ -29,7 +40,12 @@ class NutritionModel(ModelPart):
         return self
 
     def probabilities(self, male: Floats, inputs: Floats) -> Floats:
-        """Of each category, from a column for each of `INPUTS`. NaN where the sex or a needed input is unknown."""
+        """Return the probabilities of the low, medium and high category, in a row for each row of `inputs`.
+
+        `male` is 1 or 0. `inputs` has the columns of `INPUTS`: albumin and haemoglobin in g/L, the ratio of platelets
+        to lymphocytes, the fat-free mass index and BMI in kg/m², age in years, and the PG-SGA's points for a month's
+        weight loss. A row is NaN where the sex, or an input that its network takes, is unknown.
+        """
         shares = np.full((len(inputs), len(CATEGORIES)), np.nan)
         for sex, network in self.networks.items():
             rows = male == SEXES.index(sex)
@@ -38,6 +54,7 @@ class NutritionModel(ModelPart):
 
 
 def category_shares(network: Network, inputs: Floats) -> Floats:
+    """Return one network's probability of each category, for rows that have all the columns of `INPUTS`."""
     return _softmax(network.predict(inputs[:, [INPUTS.index(name) for name in network.inputs]]))
 
 

@@ -285,7 +285,10 @@ def _regress_pulses(fit: Any, model: Any, bins: Floats, traces: Floats) -> None:
     for k in range(len(bins)):
         x, variance = traces[k, BY_PULSES, SMOOTHED], traces[k, BY_PULSES, SMOOTHED_VARIANCE]
         probability = 1 / (1 + math.exp(-fit.pulse_offset - fit.pulse_gain * x))
-        error, weight = bins[k, COUNT] - bins[k, TRIALS] * probability, bins[k, TRIALS] * probability * (1 - probability)
+        error, weight = (
+            bins[k, COUNT] - bins[k, TRIALS] * probability,
+            bins[k, TRIALS] * probability * (1 - probability),
+        )
         by_offset, by_gain = by_offset + error, by_gain + error * x - weight * fit.pulse_gain * variance
         oo, og, gg = oo + weight, og + weight * x, gg + weight * (x * x + variance)
     move = min(max((oo * by_gain - og * by_offset) / (oo * gg - og**2), -min(fit.pulse_gain, 1.0)), 1.0)
@@ -297,8 +300,8 @@ def _regress_pulses(fit: Any, model: Any, bins: Floats, traces: Floats) -> None:
 def converge(fits: State, models: State, bins: Floats, start: float, most: int) -> tuple[Floats, int]:
     """Smooth a whole recording, and refit `fits` in place by EM until they settle or `most` updates are made.
 
-    `start` is the walk's mean before the first bin. Return the last pass's traces, and the number of updates. The traces
-    are indexed by bin, then by `BY_LEVEL` or `BY_PULSES`, then by a column such as `SMOOTHED`.
+    `start` is the walk's mean before the first bin. Return the last pass's traces, and the number of updates.
+    The traces are indexed by bin, then by `BY_LEVEL` or `BY_PULSES`, then by a column such as `SMOOTHED`.
     """
     fit, model, values, updates = fits[0], models[0], fits.view(np.float64), 0
     change = math.inf

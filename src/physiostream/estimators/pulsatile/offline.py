@@ -31,6 +31,7 @@ class TooLittleError(ValueError):
 @dataclass(frozen=True)
 class Deconvolution:
     """A deconvolution holds a recording's pulses, and its evidence in ten-minute bins for `smooth`."""
+
     onsets: Floats
     """Each pulse began at this time, in minutes."""
     sizes: Floats
@@ -47,7 +48,7 @@ class Deconvolution:
 
 @dataclass(frozen=True)
 class Smoothed:
-    """A smoothed fit holds the state of a recording. Each array has a value for each bin, and uses later samples too."""
+    """A smoothed fit holds a recording's state. Each array has a value for each bin, and uses later samples too."""
 
     state: Floats
     """The state is the drive on a log scale, relative to this recording."""

@@ -1,4 +1,4 @@
-"""The daily glucose summary. Its ranges are those of the time-in-range consensus (Battelino 2019)."""
+"""Summarise a day's glucose, in the ranges of the time-in-range consensus (Battelino 2019)."""
 
 from math import nan, sqrt
 
@@ -23,10 +23,11 @@ GLUCOSE_DAILY = ReadingKind(
 )
 OK, PARTIAL, PROVISIONAL = range(3)
 ENOUGH_COVERAGE = 0.7
+"""A day with a smaller share of its slots covered is `partial`."""
 
 
 def day_row(day: np.void, time: float, provisional: bool = False) -> list[float]:
-    """For a day with at least one sample."""
+    """Return the `glucose_daily` row, as of `time`, for a `DAY` record with at least one sample."""
     start, end, _, _, slots, count, total, squares = day.item()[:-1]
     very_low, low, in_range, high, very_high = (100 * band / count for band in day["bands"].tolist())
     mean = total / count

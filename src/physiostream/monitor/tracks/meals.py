@@ -1,4 +1,4 @@
-"""Each meal's glycemic index and measured response, and each day's glucose.
+"""Report each meal's glycemic index and measured response, and each day's glucose.
 
 They share a track because glucose is the busiest signal. One kernel call takes a run of it and of meals, and Python
 steps in only at a profile or the end of a day.
@@ -77,10 +77,12 @@ Rows = list[list[float]]
 
 
 class Settings(Options):
-    pass
+    """`[tracks.meals]` has no options of its own."""
 
 
 class Meals(Track):
+    """This track turns meals and glucose into `meal_gi`, `meal_response` and `glucose_daily` readings."""
+
     name, version = "meals", 2
     signals = SIGNALS
     readings = (MEAL_GI, MEAL_RESPONSE, GLUCOSE_DAILY)
@@ -88,41 +90,45 @@ class Meals(Track):
 
     def __init__(self, scorer: MealScorer) -> None:
         self._scorer, self.settings = scorer, scorer.settings
-        self._nothing = tuple(np.empty((0, kind.width)) for kind in self.readings)
+        self._no_meals, self._no_responses, self._no_days = (np.empty((0, kind.width)) for kind in self.readings)
 
     def start(self) -> State:
+        """Return the state of a person with no samples yet, whose days are in UTC until a profile says otherwise."""
         state = np.zeros(1, _STATE)
         state["belief"], state["zone"] = LoadResponse(), b"UTC"
         return state
 
     def update(self, state: State, block: Block) -> Sequence[Floats]:
+        """Advance `state` over the block, and return the rows of meals, of responses and of days."""
         times, channels, values = block.times, block.channels, block.values
         index = add_glucose(state, times, channels, values, 0)
         if index == len(times):
-            return self._nothing
+            return self._no_meals, self._no_responses, self._no_days
         scores = self._scorer.score_block(block)
         meals = np.empty((len(scores), MEAL_GI.width))
         responses = np.empty((len(scores) + OPEN_MEALS, MEAL_RESPONSE.width))
         days: Rows = []
         opened = closed = 0
         while True:
-            place = index, opened, closed
-            index, opened, closed = follow_meals(state, times, channels, values, scores, meals, responses, place)
+            position = index, opened, closed
+            index, opened, closed = follow_meals(state, times, channels, values, scores, meals, responses, position)
             if index == len(times):
                 return meals, responses[:closed], self._days(days)
             person, time = state[0], float(times[index])
             if time >= person["day"]["end"]:
                 days += _next_day(person, time)
             if channels[index] == PROFILE:
-                days += _move(person, time, block.samples[index].details.timezone)
+                days += _change_zone(person, time, block.samples[index].details.timezone)
                 index += 1
 
     def warm_up(self) -> None:
+        """Compile the kernels, including those that only a meal reaches."""
         meal = Sample("", "meal", EARLIEST, 0.0, details=Meal())
         self.update(state := self.start(), Block.of([meal], self.signals))
         close_meal(state, 0.0, float(PROVISIONAL), np.empty(MEAL_RESPONSE.width))  # as `provisional` calls it
 
     def provisional(self, state: State, now: int) -> Sequence[Floats]:
+        """Return the responses and the day that are overdue because the sensor is silent. The state is unchanged."""
         person = state[0]
         last, day = float(person["last_time"]), person["day"]
         if not last or now - last <= SLOT_MS:
@@ -131,27 +137,28 @@ class Meals(Track):
         days = [day_row(day, last, provisional=True)] if day["count"] and now >= day["end"] else []
         if not (overdue or days):
             return ()
-        responses, spare = np.empty((len(overdue), MEAL_RESPONSE.width)), state.copy()
+        responses, scratch = np.empty((len(overdue), MEAL_RESPONSE.width)), state.copy()
         for eaten, row in zip(overdue, responses, strict=True):
-            close_meal(spare, max(last, eaten), float(PROVISIONAL), row)
-        return self._nothing[0], responses, self._days(days)
+            close_meal(scratch, max(last, eaten), float(PROVISIONAL), row)
+        return self._no_meals, responses, self._days(days)
 
     def _days(self, days: Rows) -> Floats:
-        return np.array(days, float) if days else self._nothing[2]
+        return np.array(days, float) if days else self._no_days
 
 
 def build(settings: Settings, models: Models) -> list[Track]:
+    """Return the meals track, with the `gi` model."""
     return [Meals(MealScorer(models))]
 
 
 def _next_day(person: np.void, time: float) -> Rows:
-    """Start the local day that holds `time`, and give the row of the one before."""
+    """Start the local day that holds `time`, and return the row of the one before, if it had samples."""
     rows = [day_row(person["day"], time)] if person["day"]["count"] else []
-    person["day"] = (*local_day(person["zone"].decode(), time), time, 0, 0, 0, 0, 0, 0)
+    person["day"] = (*local_day(person["zone"].decode(), time), time, 0, 0, 0, 0, 0, 0)  # the sums start at zero
     return rows
 
 
-def _move(person: np.void, time: float, zone: str | None) -> Rows:
+def _change_zone(person: np.void, time: float, zone: str | None) -> Rows:
     """Change zone. The day goes on if all of it so far lies in the new zone's day, and otherwise ends here."""
     if zone is None:
         return []

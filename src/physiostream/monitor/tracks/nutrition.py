@@ -1,4 +1,4 @@
-"""Malnutrition risk, from weights, labs, body composition and answers that each arrive in their own time."""
+"""Report malnutrition risk, from weights, labs, body composition and answers that each arrive in their own time."""
 
 from collections.abc import Sequence
 from math import inf
@@ -13,6 +13,7 @@ from physiostream.estimators.nutrition.malnutrition import (
     CRITERIA,
     FACTS,
     UNCHANGED,
+    WEIGHT_LOSS_BOX,
     Assessment,
     Facts,
     assess,
@@ -49,6 +50,7 @@ LAB_TREND = ReadingKind(
 
 
 def _trend(field: str, above: float | str, clear: float | str, message: str) -> Record:
+    """Return the table of an alert rule on one field of `lab_trend`."""
     return {"on": "lab_trend", "field": field, "above": above, "clear": clear, "severity": "info", "message": message}
 
 
@@ -66,24 +68,24 @@ RULES: RuleTables = {
 }
 
 _MEASURED = (*lab_trend.LABS, "fat_free_mass", "height")
-"""Signals whose value is a fact as it stands. Their facts are adjacent, in this order."""
+"""The value of each of these signals is a fact as it stands. They are adjacent in `FACTS`, in this order."""
 _SIGNALS = (*_MEASURED, "weight", "nutrition_survey", "profile")
 _WEIGHT, _SURVEY, _PROFILE = range(len(_MEASURED), len(_SIGNALS))
 _STATE = np.dtype(
     [
         ("weights", weight_loss.WEIGHTS),
         ("labs", lab_trend.HISTORY),
-        ("lab_row", "f8", LAB_TREND.width),
+        ("lab_row", "f8", LAB_TREND.width),  # the last one, which results of the same time add to
         ("facts", "f8", len(FACTS)),
-        ("learned", "f8", len(FACTS)),
-        ("screened", "?"),
+        ("learned", "f8", len(FACTS)),  # when each fact was learned
+        ("screened", "?"),  # whether anything but a profile has come
     ],
     align=True,
 )
 
 
 class Settings(Options):
-    """How long each input counts. Profiles never expire."""
+    """The options of `[tracks.nutrition]` say how long each input counts. Profiles never expire."""
 
     weight_expires: Duration = 45 * DAY
     survey_expires: Duration = 45 * DAY
@@ -92,6 +94,7 @@ class Settings(Options):
     height_expires: Duration = 3650 * DAY
 
     def lifetimes(self) -> Floats:
+        """Return how long each of `FACTS` counts, in milliseconds."""
         lifetimes: dict[str, float] = {
             **dict.fromkeys(weight_loss.OUTPUTS, self.weight_expires),
             **dict.fromkeys(Answers.__struct_fields__, self.survey_expires),
@@ -105,6 +108,8 @@ class Settings(Options):
 
 
 class Nutrition(Track):
+    """This track turns weights, labs, measurements and surveys into `nutrition_risk` and `lab_trend` readings."""
+
     name, version, signals = "nutrition", 1, _SIGNALS
 
     def __init__(self, settings: Settings, model: NutritionModel | None) -> None:
@@ -114,18 +119,20 @@ class Nutrition(Track):
         self._lifetimes, self._model = settings.lifetimes(), model
 
     def start(self) -> State:
+        """Return the state of a person with no samples yet."""
         return np.zeros(1, _STATE)
 
     def update(self, state: State, block: Block) -> Sequence[Floats]:
+        """Advance `state` over the block, and return the risk rows and the lab trend rows."""
         times, channels = block.times, block.channels
-        known = _news(block)
+        known = _updates(block)
         weight_loss.track_weight(state, times, channels, block.values, _WEIGHT, known)
         recall(state, times, known, self._lifetimes)
         facts, assessments = known.view(Facts)[:, 0], np.empty(len(times), Assessment)
         assess(times, facts, assessments)
         rows = assessments.view(np.float64).reshape(len(times), Assessment.itemsize // 8)
         if self._model:
-            band = np.where(np.isnan(facts["loss_1m"]), np.nan, assessments["boxes"][:, 0])
+            band = np.where(np.isnan(facts["loss_1m"]), np.nan, assessments["boxes"][:, WEIGHT_LOSS_BOX])
             inputs = np.column_stack([*(assessments[name] for name in CANDIDATES), band])
             rows = np.hstack([rows, self._model.probabilities(facts["male"], inputs)])
         if not state["screened"]:  # a profile alone is no reason to assess somebody
@@ -135,23 +142,25 @@ class Nutrition(Track):
 
 
 def build(settings: Settings, models: Models) -> list[Track]:
+    """Return the nutrition track, with the `nutrition` model if the config names one."""
     named = models.optional("nutrition")
     return [Nutrition(settings, None if named is None else NutritionModel.model_validate(named))]
 
 
-def _news(block: Block) -> Floats:
-    """What each sample says, as a row of `FACTS`. Weighings are left to the weight estimator."""
-    news = np.full((len(block.times), len(FACTS)), UNCHANGED)
+def _updates(block: Block) -> Floats:
+    """Return what each sample says, as a row of `FACTS`. Weighings are left to the weight estimator."""
+    updates = np.full((len(block.times), len(FACTS)), UNCHANGED)
     measured = np.flatnonzero(block.channels < _WEIGHT)
-    news[measured, FACTS.index(_MEASURED[0]) + block.channels[measured]] = block.values[measured]
+    updates[measured, FACTS.index(_MEASURED[0]) + block.channels[measured]] = block.values[measured]
     for index in np.flatnonzero(block.channels >= _SURVEY).tolist():
         for fact, value in _stated(block.samples[index].details).items():
             if value is not None:
-                news[index, FACTS.index(fact)] = value
-    return news
+                updates[index, FACTS.index(fact)] = value
+    return updates
 
 
 def _stated(details: NutritionSurvey | Profile) -> dict[str, float | None]:
+    """Return the facts in a survey or a profile, by name. None means that it does not say."""
     if isinstance(details, NutritionSurvey):
         return details.answers.numbers()
     male = None if details.sex is None else details.sex == "male"

@@ -34,6 +34,7 @@ class Kinetics(Options):
 
 class Settings(Options):
     """These are the options of `[tracks.pulsatile]`."""
+
     rhythm: bool = True
     """Without the daily rhythm, the filter is the published one: a random walk alone."""
     leptin: Kinetics = Kinetics()
@@ -46,6 +47,7 @@ class Settings(Options):
 
 class PulsatileTrack(Track):
     """This track turns one hormone's samples into an index reading for each, and a reading for each pulse."""
+
     version = 4
 
     def __init__(self, signal: str, settings: Settings) -> None:

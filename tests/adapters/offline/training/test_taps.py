@@ -23,8 +23,8 @@ def clinic(people=10, each=30):
     rng, count = np.random.default_rng(0), people * each
     rt, miss = rng.lognormal(0, 0.7, count).round(3), rng.lognormal(3.5, 0.9, count).round()
     rated = (rating(rt, miss) + rng.normal(0, 0.2, count)).clip(0, 10).round(2)
-    place = {"x": 100, "y": 200, "xt": 100 + miss, "yt": 200, "nC": 3, "rt": rt, "delta": miss}
-    return pd.DataFrame(place | {"User": np.repeat(range(people), each), "IsSick": 0, "TFC": rated})
+    coordinates = {"x": 100, "y": 200, "xt": 100 + miss, "yt": 200, "nC": 3, "rt": rt, "delta": miss}
+    return pd.DataFrame(coordinates | {"User": np.repeat(range(people), each), "IsSick": 0, "TFC": rated})
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""A cohort's tables, and the paired tests across its people."""
+"""Join people's results into a cohort's tables, and run the paired tests across them."""
 
 import logging
 from collections import defaultdict
@@ -24,13 +24,13 @@ TEST_COLUMNS = ["estimator", "period", "within", "first", "second", "people", "m
 
 @dataclass(frozen=True, repr=False)
 class Analysis:
-    """Tidy tables. All but `tests` start with `subject` and `visit`, and their times are in UTC."""
+    """An analysis holds tidy tables. All but `tests` start with `subject` and `visit`, and their times are in UTC."""
 
     samples: pd.DataFrame
-    """The input, with the causal index: what the live engine says at that moment."""
+    """This is the input, with the causal index: what the live engine says at that moment."""
     pulses: pd.DataFrame
     states: pd.DataFrame
-    """Every ten minutes, for each estimator, with the smoothed index, which has hindsight."""
+    """Each estimator has a row every ten minutes, with the smoothed index, which has hindsight."""
     fits: pd.DataFrame
     windows: pd.DataFrame
     tests: pd.DataFrame
@@ -51,7 +51,7 @@ class Analysis:
         return cls(**tables, tests=tests, skipped=skipped, plan=plan, people=people)
 
     def save(self, folder: Path | str) -> Path:
-        """Write `report.html` and a CSV file for each table, and give the report's path."""
+        """Write `report.html` and a CSV file for each table, and return the report's path."""
         from physiostream.adapters.offline.analysis.report import write_report
 
         return write_report(self, Path(folder))
@@ -63,9 +63,9 @@ def analyze_samples(
     signal: str | None = None,
     each: Callable[..., Iterable[Person]] = map,
 ) -> Analysis:
-    """`visits` has each visit's samples by its name. Without `signal`, leptin is analysed if there is any.
+    """Analyse everybody in `visits`, which has each visit's samples by its name.
 
-    `each` is a `map`, which may run elsewhere.
+    Without `signal`, leptin is analysed if there is any. `each` works like `map`, and may run on other processes.
     """
     groups: defaultdict[tuple[str, str], list[Sample]] = defaultdict(list)
     for visit, samples in visits.items():
@@ -94,6 +94,7 @@ def analyze_samples(
 
 
 def _joined(people: Sequence[Person], name: str) -> pd.DataFrame:
+    """Stack everybody's table of this name, with `subject` and `visit` in front and times in UTC."""
     tables = [person.tables[name] for person in people]
     tables = [table.assign(time=table["time"].dt.tz_convert("UTC")) if "time" in table else table for table in tables]
     keys = [(person.subject, person.visit) for person in people]
@@ -102,7 +103,7 @@ def _joined(people: Sequence[Person], name: str) -> pd.DataFrame:
 
 
 def _tests(windows: pd.DataFrame) -> Iterator[tuple[object, ...]]:
-    """Two-sided Wilcoxon signed-rank tests: between a period's windows in each visit, then between visits."""
+    """Yield a row of `TEST_COLUMNS` for each paired test: between a period's windows, then between visits."""
     for (estimator, period), own in windows.groupby(["estimator", "period"], sort=False):
         means = own.pivot(index="subject", columns=["visit", "window"], values="mean_state")
         visits = list(own["visit"].unique())

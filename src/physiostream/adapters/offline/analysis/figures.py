@@ -1,4 +1,4 @@
-"""The report's figures, as PNG images."""
+"""Draw the report's figures, as PNG images."""
 
 from collections.abc import Iterable, Iterator
 from io import BytesIO
@@ -29,7 +29,7 @@ _HOUR = pd.Timedelta(hours=1)
 
 
 def person_figures(people: Iterable[Person], plan: Plan) -> Iterator[bytes]:
-    """Five panels for each person. One figure is redrawn, because making its axes takes longer than drawing."""
+    """Yield five panels for each person. One figure is redrawn, because making its axes takes longer than drawing."""
     figure = Figure((9, 6.6))
     panels = figure.subplots(5, sharex=True, height_ratios=[3, 1.5, 2.5, 1.7, 2])
     figure.subplots_adjust(left=0.09, right=0.97, top=0.99, bottom=0.08, hspace=0.12)
@@ -78,7 +78,7 @@ def _draw_person(panels: Any, person: Person, index: str) -> None:
 
 
 def _columns(table: pd.DataFrame, start: pd.Timestamp) -> dict[str, Any]:
-    """The numeric columns and the hours since `start`, with NaN in each gap so that no line bridges it."""
+    """Return the numeric columns and the hours since `start`, with NaN in each gap so that no line bridges it."""
     hours = ((table["time"] - start) / _HOUR).to_numpy()
     gaps = np.flatnonzero(np.diff(hours) > COVERS / 60) + 1
     columns = {"hours": hours} | {str(name): cells.to_numpy() for name, cells in table.items() if cells.dtype == float}
@@ -111,23 +111,23 @@ def _draw_clock(panels: Any, person: Person, plan: Plan) -> None:
 
 
 def box_figure(windows: pd.DataFrame) -> bytes:
-    """People's mean states in each window, with a panel for each visit."""
+    """Return box plots of people's mean states in each window, with a panel for each visit."""
     visits = windows.groupby("visit", sort=False)
     periods = sorted(windows["period"].unique(), key=lambda period: period == "day")
     seen = set(zip(windows["period"], windows["window"], strict=True))
-    places = [(period, name) for period in periods for name in (*MEAL_WINDOWS, *DAY_WINDOWS) if (period, name) in seen]
+    slots = [(period, name) for period in periods for name in (*MEAL_WINDOWS, *DAY_WINDOWS) if (period, name) in seen]
     figure = Figure((9, 1 + 2.6 * len(visits)), layout="constrained")
     panels = figure.subplots(len(visits), sharex=True, sharey=True, squeeze=False)[:, 0]
     for panel, (visit, own) in zip(panels, visits, strict=True):
-        means = [own["mean_state"][(own["period"] == period) & (own["window"] == name)] for period, name in places]
+        means = [own["mean_state"][(own["period"] == period) & (own["window"] == name)] for period, name in slots]
         boxes = panel.boxplot(means, patch_artist=True, manage_ticks=False, medianprops={"color": COLOURS["both"]})
-        for box, (_, name) in zip(boxes["boxes"], places, strict=True):
+        for box, (_, name) in zip(boxes["boxes"], slots, strict=True):
             box.set_facecolor({"sleep": COLOURS["sleep"], "during": COLOURS["meal"]}.get(name, "white"))
         panel.set_title(str(visit), loc="left", parse_math=False)
         panel.set_ylabel("Mean state")
         panel.spines[["top", "right"]].set_visible(False)
     short = {"before_30": "−30", "after_30": "+30", "after_60": "+60"}
-    panels[-1].set_xticks(range(1, len(places) + 1), [p if n == "during" else short.get(n, n) for p, n in places])
+    panels[-1].set_xticks(range(1, len(slots) + 1), [p if n == "during" else short.get(n, n) for p, n in slots])
     return _png(figure)
 
 

@@ -1,4 +1,7 @@
-"""One person's visit, analysed. It is a pure function of picklable arguments, so workers can share a cohort."""
+"""Analyse one person's visit.
+
+This is a pure function of picklable arguments, so that workers can share a cohort.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -27,14 +30,17 @@ FEWEST_SAMPLES = 12
 
 @dataclass(frozen=True)
 class Plan:
+    """A plan says how everybody is analysed: which signal, over which windows, and with what settings."""
+
     signal: str = "leptin"
     schedule: Schedule = field(default_factory=Schedule)
     timezone: str | None = None
-    """Of the schedule's clock. Without it, that of the person's profile, or else UTC."""
+    """The schedule's clock is in this zone. Without it, the zone is that of the person's profile, or else UTC."""
     settings: Settings = field(default_factory=Settings)
 
     @classmethod
     def of(cls, config: EngineSettings, sleep: str | None, meals: Iterable[str], timezone: str | None) -> "Plan":
+        """Return the plan for a config's `[tracks.pulsatile]` table and the user's sleep, meal and zone options."""
         table = {key: value for key, value in config.tracks.get("pulsatile", {}).items() if key != "enabled"}
         try:
             settings = Settings.model_validate(table)
@@ -47,7 +53,10 @@ class Plan:
 
 @dataclass(frozen=True)
 class Person:
-    """Times are in the person's zone. Only `subject`, `visit` and `skipped` are set if the samples cannot serve."""
+    """This holds the results of one person's visit, with times in their own zone.
+
+    If the samples cannot be analysed, `skipped` says why, and only `subject` and `visit` are set beside it.
+    """
 
     subject: str
     visit: str
@@ -56,13 +65,15 @@ class Person:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     meals: tuple[pd.Timestamp, ...] = ()
     conflicts: int = 0
-    """Samples that were left out because an earlier one has the same time and another value."""
+    """This many samples were left out because an earlier one has the same time and another value."""
 
 
 def analyze_person(samples: Sequence[Sample], plan: Plan, visit: str = "") -> Person:
-    """`samples` are one subject's, of any signals and in any order."""
+    """Return the tables for one subject's `samples`, which may be of any signals and in any order."""
     subject, outcome = samples[0].subject, Outcome()
-    profiles, eaten, series = (_standing(samples, signal, outcome) for signal in ("profile", "meal", plan.signal))
+    profiles, eaten, series = (
+        _effective_samples(samples, signal, outcome) for signal in ("profile", "meal", plan.signal)
+    )
     zones = [profile.details.timezone for profile in profiles if profile.details.timezone]
     zone = plan.timezone or (zones[-1] if zones else "UTC")
     series = _one_device_at_a_time(series)
@@ -83,29 +94,31 @@ def analyze_person(samples: Sequence[Sample], plan: Plan, visit: str = "") -> Pe
     fits = {
         name: offline.smooth(hormone, found, name)
         for name in offline.ESTIMATORS
-        if name != "pulses_only" or len(found.onsets) >= 2
+        if name != "pulses_only" or len(found.onsets) >= drive.FEWEST_PULSES
     }
     meals = tuple(_times(np.array([meal.time / MINUTE for meal in eaten]), zone))
     tables = {
-        "samples": pd.DataFrame({"time": _times(minutes, zone), "value": values, f"{index}_causal": causal[:, 2]}),
+        "samples": pd.DataFrame(
+            {"time": _times(minutes, zone), "value": values, f"{index}_causal": causal[:, drive.INDEX]}
+        ),
         "pulses": pd.DataFrame({"time": _times(found.onsets, zone), "size": found.sizes}),
         "states": pd.concat([_states(found, name, fit, zone, index) for name, fit in fits.items()], ignore_index=True),
         "fits": pd.DataFrame([_parameters(found, name, fit) for name, fit in fits.items()]),
         "windows": _window_means(found, fits, plan.schedule, meals, zone),
     }
-    tables["samples"]["quality"] = np.take(drive.QUALITIES, causal[:, 1].astype(int))
+    tables["samples"]["quality"] = np.take(drive.QUALITIES, causal[:, drive.QUALITY].astype(int))
     return Person(subject, visit, "", zone, tables, meals, len(outcome.events))
 
 
-def _standing(samples: Sequence[Sample], signal: str, outcome: Outcome) -> list[Sample]:
-    """One signal's samples as the engine would keep them: in order, once each, corrected or retracted."""
+def _effective_samples(samples: Sequence[Sample], signal: str, outcome: Outcome) -> list[Sample]:
+    """Return one signal's samples as the engine would keep them: in order, once each, corrected or retracted."""
     own = sorted((sample for sample in samples if sample.signal == signal), key=sample_order)
     kept = store_new(MemoryLog(), own, BEGINNING, outcome) if own else []
     return [sample for sample in kept if sample.action != "retract"]
 
 
 def _one_device_at_a_time(series: list[Sample]) -> list[Sample]:
-    """Two sensors never agree, and turns between them would look like pulses."""
+    """Keep to one device until it falls silent. Two never agree, so turns between them would look like pulses."""
     kept = series[:1]
     for sample in series[1:]:
         if sample.device == kept[-1].device or sample.time - kept[-1].time >= SIGNALS[sample.signal].takeover_ms:
@@ -119,9 +132,10 @@ def _times(minutes: Floats, zone: str) -> pd.DatetimeIndex:
 
 
 def _states(found: offline.Deconvolution, name: str, fit: offline.Smoothed, zone: str, index: str) -> pd.DataFrame:
+    """Return one estimator's rows of the `states` table."""
     low, high = fit.interval()
     bounds = {"": fit.state, "_low": low, "_high": high}
-    has_level, has_pulses = name != "pulses_only", name != "level_only" and len(found.onsets) >= 2
+    has_level, has_pulses = name != "pulses_only", name != "level_only" and len(found.onsets) >= drive.FEWEST_PULSES
     return pd.DataFrame(
         {
             "estimator": name,
@@ -139,6 +153,7 @@ def _states(found: offline.Deconvolution, name: str, fit: offline.Smoothed, zone
 
 
 def _parameters(found: offline.Deconvolution, name: str, fit: offline.Smoothed) -> dict[str, object]:
+    """Return one estimator's row of the `fits` table. Parameters that it does not use are NaN."""
     unused = {"pulses_only": ("level",), "level_only": ("pulse", "size")}.get(name, ())
     return {
         "estimator": name,
@@ -158,6 +173,7 @@ def _window_means(
     meals: Sequence[pd.Timestamp],
     zone: str,
 ) -> pd.DataFrame:
+    """Return the `windows` table: each estimator's mean state in each window that the recording reaches."""
     times = _times(comparison.every_minute(found.minutes), zone)
     masks = {key: mask for key, mask in schedule.masks(times, meals).items() if mask.any()}
     rows = []

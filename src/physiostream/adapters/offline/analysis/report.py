@@ -15,6 +15,7 @@ from physiostream.adapters.offline.analysis.figures import COLOURS, box_figure, 
 
 
 def write_report(analysis: Analysis, folder: Path) -> Path:
+    """Write the report and its tables into `folder`, and return the report's path. No other file is replaced."""
     report = folder / "report.html"
     tables = {folder / f"{name}.csv": one for name, one in vars(analysis).items() if isinstance(one, pd.DataFrame)}
     taken = [path for path in (report, *tables) if path.exists()]
@@ -36,6 +37,7 @@ def write_report(analysis: Analysis, folder: Path) -> Path:
 
 
 def _write_table(table: pd.DataFrame, path: Path) -> None:
+    """Write a table as CSV, escaping names that a spreadsheet would run as formulas."""
     table = table.copy()
     for name in {"visit", "within", "first", "second"} & set(table):  # where a user's own names go
         table[name] = [f"'{text}" if text.startswith(FORMULA_STARTS) else text for text in table[name]]

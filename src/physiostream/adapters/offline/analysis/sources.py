@@ -1,4 +1,4 @@
-"""The samples that an analysis uses, by visit."""
+"""Read the samples that an analysis uses, and group them by visit."""
 
 import logging
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _REJECTS_SHOWN = 10
 
 
 def from_files(files: Sequence[Path], options: ReadOptions, *, visits: bool) -> tuple[dict[str, list[Sample]], int]:
-    """Also give the number of rejects. With `visits` each file is one, named after it."""
+    """Return the samples by visit, and the number of rejects. With `visits`, each file is a visit named after it."""
     stems_differ = len({path.stem for path in files}) == len(files)
     groups = {path.stem if stems_differ else str(path): [path] for path in files} if visits else {"": list(files)}
     samples: dict[str, list[Sample]] = {visit: [] for visit in groups}
@@ -35,7 +35,7 @@ def from_files(files: Sequence[Path], options: ReadOptions, *, visits: bool) -> 
 
 
 def from_store(data: str | None, subject: str | None) -> dict[str, list[Sample]]:
-    """One moment of the store, whether or not its engine is running."""
+    """Return the samples of one snapshot of the store, as one visit, whether or not its engine is running."""
     with listings.snapshot(location.location_of(data)) as reader:
         subjects = chosen(reader, [subject] if subject else None)
         return {"": [sample for who in subjects for signal in SIGNALS_USED for sample in reader.samples(who, signal)]}

@@ -1,4 +1,4 @@
-"""The parts of a day over which the state is averaged: sleep, wake, and the half hours around each meal."""
+"""Define the parts of a day over which the state is averaged: sleep, wake, and the half hours around each meal."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,7 +21,7 @@ _SPAN = re.compile(rf"(?:(\w[\w ]{{0,30}}?) ?= ?)?{_CLOCK}(?: ?[-–] ?{_CLOCK})
 
 @dataclass(frozen=True)
 class Span:
-    """The same clock times each day. It may cross midnight."""
+    """A span covers the same clock times each day, from `start` minutes after midnight. It may cross midnight."""
 
     name: str
     start: int
@@ -29,6 +29,7 @@ class Span:
 
     @classmethod
     def parse(cls, text: str, usual_minutes: int | None = None) -> "Span":
+        """Parse `[NAME=]FROM[-TO]`. A span without an end lasts `usual_minutes`, and is refused if that is None."""
         found = _SPAN.fullmatch(text.strip())
         if found is None or (found[4] is None and usual_minutes is None):
             raise UserError(f"{text!r} is not a span of clock times; write it like 23:00-07:30")
@@ -41,18 +42,20 @@ class Span:
 
 @dataclass(frozen=True)
 class Schedule:
+    """A schedule says when everybody sleeps and eats, by the local clock."""
+
     sleep: Span | None = None
     meals: tuple[Span, ...] = ()
-    """Without these, each person's logged meals serve."""
+    """Without these, each person's logged meals are used."""
 
     @classmethod
     def parse(cls, sleep: str | None = None, meals: Iterable[str] = ()) -> "Schedule":
-        """`sleep` is like "23:00-07:30", and a meal like "13:00", "13:00-13:45" or "snack=16:00-16:10"."""
+        """Parse `sleep` like "23:00-07:30", and each meal like "13:00", "13:00-13:45" or "snack=16:00-16:10"."""
         spans = tuple(Span.parse(meal, _HALF_HOUR) for meal in meals)
         return cls(None if sleep is None else Span.parse(sleep), spans)
 
     def masks(self, times: pd.DatetimeIndex, logged: Sequence[pd.Timestamp]) -> dict[tuple[str, str], Mask]:
-        """Which of these local times fall in each period's windows. Meals with one name are pooled."""
+        """Return a mask of these local times for each period and window. Meals with one name are pooled."""
         clock = np.asarray(times.hour * 60 + times.minute)
         masks: dict[tuple[str, str], Mask] = {}
         for name, since, minutes in self._meals(times, clock, logged):
@@ -67,7 +70,7 @@ class Schedule:
     def _meals(
         self, times: pd.DatetimeIndex, clock: NDArray[np.int64], logged: Sequence[pd.Timestamp]
     ) -> Iterator[tuple[str, NDArray[np.int64], int]]:
-        """Each meal's name, the minutes since it began, and its length."""
+        """Yield each meal's name, the minutes from its start to each time, and its length in minutes."""
         for meal in self.meals:
             yield meal.name, (clock - meal.start + _HALF_HOUR) % _DAY - _HALF_HOUR, meal.minutes
         for start in () if self.meals else logged:
@@ -76,6 +79,7 @@ class Schedule:
 
 
 def checked_zone(name: str) -> str:
+    """Return the time zone's proper name, or raise `UserError` if there is no such zone."""
     try:
         return time_zone(name).key
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""From a table of tested foods to a `gi` model and its figures on held-out foods."""
+"""Turn a table of tested foods into a `gi` model and its figures on held-out foods."""
 
 import logging
 from pathlib import Path
@@ -34,6 +34,7 @@ _OTHER_NAMES = {
 
 
 def train(path: Path, only: str | None, hidden: int | None, seed: int) -> tuple[Model, list[Record]]:
+    """Return the model and its held-out figures. Without `hidden`, the number of hidden units is searched for."""
     tested = read_foods(path, only)
     log.info("Fitting on %d foods in %d groups", len(tested.gi), len(set(tested.groups)))
     model = fit_gi(tested, hidden, seed)
@@ -42,6 +43,7 @@ def train(path: Path, only: str | None, hidden: int | None, seed: int) -> tuple[
 
 
 def read_foods(path: Path, only: str | None = None) -> TestedFoods:
+    """Return the table's usable foods. `only`, written as COLUMN=VALUE, keeps just the rows that match."""
     table = Columns(path, MOST_FOODS)
     if only is not None:
         column, equals, value = only.partition("=")
@@ -66,7 +68,7 @@ def read_foods(path: Path, only: str | None = None) -> TestedFoods:
 
 
 def _nutrients(table: Columns) -> Floats:
-    """Held to the same limits as a meal's."""
+    """Return a row of `COLUMNS` for each food, held to the same limits as a meal's foods."""
     found = [(table.need if name in _NEEDED else table.find)(name, *_OTHER_NAMES.get(name, ())) for name in COLUMNS]
     foods = np.column_stack(
         [

@@ -1,4 +1,4 @@
-"""From a site's table of PG-SGA assessments to a `nutrition` model and its figures on held-out people."""
+"""Turn a site's table of PG-SGA assessments into a `nutrition` model and its figures on held-out people."""
 
 import logging
 from pathlib import Path
@@ -21,15 +21,16 @@ log = logging.getLogger(__name__)
 
 MOST_ASSESSMENTS = 200_000
 FEWEST_PEOPLE = 2 * FOLDS
-"""In each category, for each sex."""
+"""A sex gets a network only if it has this many people in each category."""
 _FILLED = 0.8
-"""A measurement that fewer of the rows have is left out, so that it does not cost the other rows."""
+"""A measurement that a smaller share of the rows have is left out, so that it does not cost the other rows."""
 _MOST_POINTS = 60
 _RANGES = {"plr": (0, 100_000), "ffmi": (5, 60), "bmi": (5, 150), "age": (0, 125)}
 _SEX_CODES = {"female": 0, "f": 0, "male": 1, "m": 1}
 
 
 def train(path: Path, seed: int) -> tuple[Model, list[Record]]:
+    """Return the model, with a network for each sex that has enough people, and its held-out figures."""
     table = Columns(path, MOST_ASSESSMENTS)
     male, labels, people = table.choices(table.need("sex", "gender"), _SEX_CODES), _labels(table), _people(table)
     inputs = np.column_stack([*(_measurement(table, name) for name in CANDIDATES), _weight_loss_points(table)])
@@ -56,6 +57,7 @@ def train(path: Path, seed: int) -> tuple[Model, list[Record]]:
 
 
 def _labels(table: Columns) -> Floats:
+    """Return each row's index into `CATEGORIES`, from either its points or its category's name."""
     name = table.need("pg_sga", "pg_sga_score", "pg_sga_points")
     if table.texts(name).isin(CATEGORIES).any():
         return table.choices(name, {word: index for index, word in enumerate(CATEGORIES)})
@@ -63,7 +65,7 @@ def _labels(table: Columns) -> Floats:
 
 
 def _people(table: Columns) -> Ints:
-    """A row without a subject is a person of its own."""
+    """Return a number for each row's person. A row without a subject is a person of its own."""
     name = table.find(*names.ROLES["subject"]) or table.find("id")
     codes = np.full(len(table.rows), -1) if name is None else pd.factorize(table.texts(name))[0]
     if name is None:
@@ -72,6 +74,7 @@ def _people(table: Columns) -> Ints:
 
 
 def _weight_loss_points(table: Columns) -> Floats:
+    """Return the PG-SGA's points for each row's loss of weight in one month."""
     name = table.need("weight_loss_1m_pct", "weight_loss_1m_%", "weight_loss_1m")
     points = np.array([month_points(loss) for loss in table.numbers(name, -100, 100, "%")])
     if not (points > 0).any():
@@ -80,6 +83,7 @@ def _weight_loss_points(table: Columns) -> Floats:
 
 
 def _measurement(table: Columns, name: str) -> Floats:
+    """Return one measurement in its standard unit. It is all NaN if too few rows have it."""
     if name in _RANGES:
         values = table.numbers(table.find(name, f"{name}_kg_m2", f"{name}_y", f"{name}_years"), *_RANGES[name])
     else:

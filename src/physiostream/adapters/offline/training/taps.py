@@ -1,4 +1,4 @@
-"""From a clinic's table of labelled taps to a `tap_network` model and its figures on held-out people."""
+"""Turn a clinic's table of labelled taps into a `tap_network` model and its figures on held-out people."""
 
 import logging
 from pathlib import Path
@@ -22,6 +22,7 @@ _COORDINATES = ("x", "y", "xt", "yt")
 
 
 def train(path: Path, label: str, label_max: float, seed: int) -> tuple[Model, list[dict[str, Any]]]:
+    """Return the model and its held-out figures. The column `label` rates each tap from 0 to `label_max`."""
     table = _Table(path)
     taps = np.column_stack([table.numbers("rt", 0, SLOWEST_S, "; it is in seconds"), table.misses()])
     people = table.people()
@@ -38,13 +39,13 @@ def train(path: Path, label: str, label_max: float, seed: int) -> tuple[Model, l
 
 
 class _Table:
-    """Columns by name in any case. A wrong cell is an error that names its row."""
+    """This finds columns by name, in any case. A wrong cell raises an error that names its row."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.rows = path, read_table(path)
 
     def misses(self) -> Floats:
-        """From the coordinates, as the live track has them, or else from `delta`."""
+        """Return each miss distance: from the coordinates, as the live track does, or else from `delta`."""
         if "delta" in self.rows and not set(self.rows) >= set(_COORDINATES):
             misses = self.numbers("delta", 0, FARTHEST)
         else:
@@ -53,7 +54,7 @@ class _Table:
         return misses * REFERENCE_DPI / self.numbers("dpi", SPARSEST, DENSEST) if "dpi" in self.rows else misses
 
     def ratings(self, name: str, best: float) -> Floats:
-        """From 0 to 10, where higher is better."""
+        """Return the ratings on a scale from 0 to 10, where higher is better."""
         if name.lower() == "issick":
             log.warning("IsSick rates people as 0 or 10, so this model's stages only say which group a tap resembles")
             return TOP_SCORE * (1 - self.numbers(name, 0, 1))
@@ -61,7 +62,7 @@ class _Table:
         return self.numbers(name, 0, best, hint) * TOP_SCORE / best
 
     def people(self) -> Ints:
-        """Numbered in the order in which they appear."""
+        """Return a number for each row's person, counting from 0 in the order in which they appear."""
         return np.asarray(pd.factorize(self._column("User"))[0], np.int64)
 
     def numbers(self, name: str, low: float, high: float, hint: str = "") -> Floats:
