@@ -16,11 +16,13 @@ from public_samples import trials
 from physiostream.adapters.cli.options import Format
 from physiostream.adapters.cli.output import show
 from physiostream.adapters.files import ReadOptions
-from physiostream.adapters.offline.training.appetite import SIGNALS_READ, diaries_of, scores_at, without_hormones
-from physiostream.adapters.offline.training.people import Cohort, folds, rmse
+from physiostream.adapters.offline.training.appetite import SIGNALS_READ, diaries_of
+from physiostream.adapters.offline.training.people import Cohort
 from physiostream.estimators.appetite.estimator import Appetite
+from physiostream.estimators.appetite.evaluation import scores_at, without_hormones
 from physiostream.estimators.appetite.fit import SUBSETS, fit_appetite, fit_imputer
 from physiostream.estimators.appetite.kernels import HORMONES
+from physiostream.estimators.validation import folds, rmse
 from physiostream.monitor.samples.signals import APPETITE_SCALES
 from physiostream.monitor.track import Models
 

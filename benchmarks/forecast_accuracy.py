@@ -14,11 +14,13 @@ import numpy as np
 from physiostream.adapters.cli.options import Format
 from physiostream.adapters.cli.output import show
 from physiostream.adapters.files import ReadOptions
-from physiostream.adapters.offline.training.forecast import RECIPES, SIGNALS_READ, forecasts, measured, series_of
-from physiostream.adapters.offline.training.people import Cohort, folds, rmse
+from physiostream.adapters.offline.training.forecast import RECIPES, SIGNALS_READ, series_of
+from physiostream.adapters.offline.training.people import Cohort
+from physiostream.estimators.forecast.evaluation import forecasts, measured, own_lags_only
 from physiostream.estimators.forecast.fit import fit_narx
 from physiostream.estimators.forecast.kernels import OWN
 from physiostream.estimators.forecast.narx import ForecastModel, Series
+from physiostream.estimators.validation import folds, rmse
 from physiostream.monitor.times import MINUTE
 from physiostream.monitor.track import Models
 
@@ -33,9 +35,8 @@ def without_meals(series):
 
 def accuracy(name, pairs):
     """Score `pairs`, each of which is a model and a series that it was not fitted on."""
-    alone = RECIPE.adaptation.model_copy(update={"trust": 0, "conviction": 1e12})
     ours = np.concatenate([forecasts(model, series) for model, series in pairs])
-    plain = np.concatenate([forecasts(m.model_copy(update={"adaptation": alone}), series) for m, series in pairs])
+    plain = np.concatenate([forecasts(own_lags_only(model), series) for model, series in pairs])
     truths = np.concatenate([measured(series, RECIPE) for _, series in pairs])
     last = np.concatenate([series.values for _, series in pairs])
     for h, minutes in ((1, 30), (2, 60)):

@@ -16,12 +16,15 @@ from physiostream.adapters.cli.options import Format
 from physiostream.adapters.cli.output import show
 from physiostream.adapters.files import ReadOptions
 from physiostream.adapters.offline.training import appetite, forecast
-from physiostream.adapters.offline.training.people import Cohort, rmse
+from physiostream.adapters.offline.training.people import Cohort
 from physiostream.estimators.appetite.estimator import Appetite, ImputerModel
+from physiostream.estimators.appetite.evaluation import scores_at
 from physiostream.estimators.appetite.fit import REPORTS, fit_appetite
 from physiostream.estimators.appetite.kernels import MEAL
+from physiostream.estimators.forecast.evaluation import forecasts, measured
 from physiostream.estimators.forecast.fit import fit_narx
 from physiostream.estimators.forecast.kernels import OWN
+from physiostream.estimators.validation import rmse
 from physiostream.monitor.times import HOUR
 from physiostream.monitor.track import Models
 
@@ -40,8 +43,8 @@ def hormone_errors(hormone, seen, unseen):
     recipe = forecast.RECIPES[hormone]
     model = fit_narx(seen, recipe)
     for series in unseen:
-        guesses = np.column_stack([forecast.forecasts(model, series)[:, 1, 0], series.values[series.channels == OWN]])
-        yield guesses - forecast.measured(series, recipe)[:, 1:2]
+        guesses = np.column_stack([forecasts(model, series)[:, 1, 0], series.values[series.channels == OWN]])
+        yield guesses - measured(series, recipe)[:, 1:2]
 
 
 def hunger_errors(_, seen, unseen):
@@ -49,7 +52,7 @@ def hunger_errors(_, seen, unseen):
     estimator = Appetite(fit_appetite(seen, imputer), imputer)
     for diary in unseen:
         times, scores = diary.table(REPORTS)
-        guesses = np.column_stack([appetite.scores_at(estimator, diary, range(MEAL), times)[1:, 0], scores[:-1, 0]])
+        guesses = np.column_stack([scores_at(estimator, diary, range(MEAL), times)[1:, 0], scores[:-1, 0]])
         yield (guesses - scores[1:, :1])[np.diff(times) < 3 * HOUR]
 
 

@@ -1,4 +1,20 @@
-"""The mathematics, on numbers and arrays. It knows no subject, topic or message."""
+"""This package holds the mathematics, on numbers and arrays. It knows no subject, topic or message.
+
+A live estimator is one object that holds a model and serves everyone. `start()` returns a new person's state, and
+`update(state, ...)` advances that state over a block of samples and returns rows of results. The inner steps are
+compiled kernels. Live use, replay and fitting all call the same ones, so the size of a block never changes a result.
+
+- `pulsatile` finds the pulses of leptin and cortisol, and the hunger-satiety index (HSI).
+- `forecast` forecasts glucose and hormones, and `river_forecaster` offers that through river's interface.
+- `appetite` estimates appetite scores, and imputes missing gut hormones.
+- `meals` estimates a food's glycemic index and a person's response to meals.
+- `motor` scores tapping tests and gait, and detects their decline.
+- `nutrition` screens for malnutrition.
+- `networks` has the small neural networks that several of these use, and `models` has their shipped weights.
+- `kernel` has the array types and the compiler's settings, and `validation` helps to score a fit on held-out people.
+
+`__init__.pyi` lists the public names.
+"""
 
 import lazy_loader
 

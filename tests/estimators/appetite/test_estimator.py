@@ -46,7 +46,7 @@ def test_without_reports_the_scores_are_the_networks():
 
 def test_the_filter_gives_the_gaussian_process_posterior():
     minutes, scales, reports = np.array([10, 40, 40, 95]), np.array([0, 0, 1, 3]), np.array([60, 55, 30, 80])
-    one = diary((0, MEAL, 600), *zip(minutes, FIRST_REPORT + scales, reports, strict=True)).asking(at(130))
+    one = diary((0, MEAL, 600), *zip(minutes, FIRST_REPORT + scales, reports, strict=True)).with_queries(at(130))
     inputs = APPETITE.inputs(*one)[1:]
     population, times, ones = MODEL.network.predict(inputs), np.append(minutes, 130), np.ones(5)
     loadings = (ones, inputs[:, 0], inputs[:, 2], 1 - 0.6 * inputs[:, 5])

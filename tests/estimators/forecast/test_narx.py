@@ -3,7 +3,7 @@ import pytest
 from river import evaluate, metrics
 from scipy.signal import lfilter
 
-from physiostream.estimators.forecast.fit import answers
+from physiostream.estimators.forecast.fit import future_values
 from physiostream.estimators.forecast.kernels import INPUTS, MEAL, OWN
 from physiostream.estimators.forecast.narx import ForecastModel, Narx, Series, scales_and_inputs
 from physiostream.estimators.models import shipped_model
@@ -40,11 +40,11 @@ def test_a_gap_forgets_the_lags_and_warms_up_again():
     assert not scales_and_inputs(GLUCOSE.sampling, broken)[1][4:, :8].any()
 
 
-def test_answers_stop_at_gaps_and_for_hormones_at_meals():
+def test_future_values_stop_at_gaps_and_for_hormones_at_meals():
     one = Series(60_000.0 * np.array([0, 20, 25, 30, 500]), np.array([OWN, OWN, MEAL, OWN, OWN]), np.arange(5.0))
     nan = np.nan
-    np.testing.assert_equal(answers(one, GLUCOSE.sampling, [10]).ravel(), [0.5, 3, nan, nan])
-    np.testing.assert_equal(answers(one, MODELS["cck"].sampling, [10]).ravel(), [0.5, nan, nan, nan])
+    np.testing.assert_equal(future_values(one, GLUCOSE.sampling, [10]).ravel(), [0.5, 3, nan, nan])
+    np.testing.assert_equal(future_values(one, MODELS["cck"].sampling, [10]).ravel(), [0.5, nan, nan, nan])
 
 
 @pytest.mark.parametrize("poles", [(0.98, 0.8), (0.9, -0.5), (0.92 * np.exp(0.3j), 0.92 * np.exp(-0.3j))])

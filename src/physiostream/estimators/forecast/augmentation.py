@@ -1,4 +1,7 @@
-"""Varied copies of a person's series. A network fitted on them also serves people unlike those in the data."""
+"""This module makes varied copies of a series, so that a fit also serves people unlike those in the data.
+
+Every probability and range here is an assumption, chosen by trial.
+"""
 
 from collections.abc import Sequence
 
@@ -16,7 +19,10 @@ _WEEK = 7 * 1440 * _MINUTE
 
 
 def as_other_sensor(series: Series, rng: np.random.Generator) -> Series:
-    """Larger and slower swings about a higher, wandering base, as in diabetes; on a noisier or sparser sensor."""
+    """Return a copy as if from another person and sensor.
+
+    It may have larger and slower swings about a higher, wandering base, as in diabetes, and be noisier or sparser.
+    """
     recorded = series.values[series.channels == OWN]
     series = _with_invented_meals(series, rng) if rng.random() < 0.45 else _sluggish(series, rng)
     own = series.channels == OWN
@@ -25,17 +31,20 @@ def as_other_sensor(series: Series, rng: np.random.Generator) -> Series:
         swings += rng.uniform(0, 0.9) * swings.std() * _wander(len(swings), rng.uniform(20, 200), rng)
     if rng.random() < 0.7:
         memory, bursts = rng.uniform(1, 5), np.exp(rng.uniform(0, 0.9) * _wander(len(swings), rng.uniform(1, 40), rng))
-        shocks = rng.uniform(0, 0.02) * recorded.mean() * rng.standard_t(4, len(swings)) * _unit(bursts)
+        shocks = rng.uniform(0, 0.02) * recorded.mean() * rng.standard_t(4, len(swings)) * _normalised(bursts)
         swings += memory * _smoothed(shocks, memory)
     level = rng.uniform(0.85, 1.15) * recorded.mean() + rng.uniform(0.5, 2.5) * max(swings.std() - recorded.std(), 0)
     values = series.values.copy()
     values[own] = np.maximum(level + swings, recorded.mean() / 3).round()
     every = 3 if rng.random() < 0.12 else 1
-    return _chosen(series._replace(values=values), np.flatnonzero(~own | ((np.cumsum(own) - 1) % every == 0)))
+    return _select(series._replace(values=values), np.flatnonzero(~own | ((np.cumsum(own) - 1) % every == 0)))
 
 
 def as_other_assay(series: Series, rng: np.random.Generator, effects: Sequence[MealEffect]) -> Series:
-    """An invented trial; or larger or smaller responses, with some draws missed and meals logged less exactly."""
+    """Return a copy as if from another laboratory trial.
+
+    It is either invented, or has larger or smaller responses, with some draws missed and meals logged less exactly.
+    """
     if rng.random() < (0.25 if (series.meals[:, 0] > 0).any() else 0.55):  # real meals are scarce, so keep more
         return _in_invented_trial(series, effects, rng)
     times, channels, values, meals = series
@@ -48,19 +57,22 @@ def as_other_assay(series: Series, rng: np.random.Generator, effects: Sequence[M
     meals = meals * (rng.random() > 0.07)
     kept = ~own | (rng.random(len(own)) < rng.choice([1, 0.85]))
     kept[np.argmax(own)] = True
-    return _chosen(Series(times, channels, values, meals), np.flatnonzero(kept))
+    return _select(Series(times, channels, values, meals), np.flatnonzero(kept))
 
 
-def with_less_context(series: Series, chance: float, rng: np.random.Generator) -> Series:
-    """The same own samples, from someone who logs no meals or no amounts, or measures fewer other signals."""
-    heard = rng.random(series.channels.max() + MEAL + 1) >= chance
-    heard[OWN] = True
-    meals = series.meals if rng.random() >= chance / 3 else np.full_like(series.meals, np.nan)
-    return _chosen(series._replace(meals=meals), np.flatnonzero(heard[series.channels]))
+def with_less_context(series: Series, probability: float, rng: np.random.Generator) -> Series:
+    """Return the same own samples, as if from someone who logs no meals or amounts, or measures fewer signals."""
+    kept = rng.random(series.channels.max() + MEAL + 1) >= probability
+    kept[OWN] = True
+    meals = series.meals if rng.random() >= probability / 3 else np.full_like(series.meals, np.nan)
+    return _select(series._replace(meals=meals), np.flatnonzero(kept[series.channels]))
 
 
 def _in_invented_trial(series: Series, effects: Sequence[MealEffect], rng: np.random.Generator) -> Series:
-    """Only the person's fasting level remains. Some trials give a drink's energy as none, and it acts all the same."""
+    """Return an invented trial, in which only the person's fasting level remains.
+
+    Some trials record a drink's energy as none, and it acts all the same.
+    """
     kcal, minutes, levels = visits(effects, rng)
     fasting, starts = np.quantile(series.values[series.channels == OWN], 0.2), _WEEK * np.arange(len(kcal))
     draws = np.add.outer(starts, minutes * _MINUTE).ravel()
@@ -68,19 +80,19 @@ def _in_invented_trial(series: Series, effects: Sequence[MealEffect], rng: np.ra
     channels = np.repeat([MEAL, *levels], [len(starts), *[len(draws)] * len(levels)])
     values = fasting * np.concatenate([np.zeros(len(starts)), *(level.ravel() for level in levels.values())])
     meals = np.outer(kcal * (rng.random() > 0.25), [1, np.nan, np.nan])
-    return _chosen(Series(times, channels, values, meals), np.arange(len(times)))
+    return _select(Series(times, channels, values, meals), np.arange(len(times)))
 
 
 def _with_invented_meals(series: Series, rng: np.random.Generator) -> Series:
-    """The recording stays beneath them, and lends its texture."""
-    times, channels, values, _ = _chosen(series, np.flatnonzero(series.channels == OWN))
+    """Lay invented, unlogged meals over the recording, which stays beneath them and lends its texture."""
+    times, channels, values, _ = _select(series, np.flatnonzero(series.channels == OWN))
     waves = daily_waves(times / _MINUTE, rng)
-    waves = rng.uniform(0.7, 2.5) * values.std() * _unit(waves - waves.mean())
+    waves = rng.uniform(0.7, 2.5) * values.std() * _normalised(waves - waves.mean())
     return Series(times, channels, rng.uniform(0.3, 1) * values + waves)
 
 
 def _sluggish(series: Series, rng: np.random.Generator) -> Series:
-    """Perhaps with slower and higher rises, and perhaps with slower clearance."""
+    """Return a copy that may have slower and higher rises, and may have slower clearance."""
     factor = log_uniform(0.9, 3.3, rng) if rng.random() < 0.6 else 1
     series = _slowed(series, factor) if factor != 1 else series
     own, values = series.channels == OWN, series.values.copy()
@@ -92,7 +104,7 @@ def _sluggish(series: Series, rng: np.random.Generator) -> Series:
 
 
 def _slowed(series: Series, factor: float) -> Series:
-    """The first part of the series, played `factor` times slower and sampled at the same times."""
+    """Return the first part of the series, played `factor` times slower and sampled at the same times."""
     own = series.channels == OWN
     times, first = np.unique(series.times[own], return_index=True)
     if len(times) < 2:
@@ -103,23 +115,26 @@ def _slowed(series: Series, factor: float) -> Series:
     recorded[np.argmax(own)] = True
     values = np.where(own, CubicSpline(times, series.values[own][first])(source), series.values)
     moved = np.where(own, series.times, times[0] + (series.times - times[0]) * factor)
-    return _chosen(Series(moved, series.channels, values, series.meals), np.flatnonzero(~own | recorded))
+    return _select(Series(moved, series.channels, values, series.meals), np.flatnonzero(~own | recorded))
 
 
 def _wander(length: int, samples: float, rng: np.random.Generator) -> Floats:
-    return _unit(_smoothed(_smoothed(rng.normal(size=length), 8), samples))
+    """Return smooth noise of unit size, whose memory is about `samples` long."""
+    return _normalised(_smoothed(_smoothed(rng.normal(size=length), 8), samples))
 
 
-def _unit(values: Floats) -> Floats:
+def _normalised(values: Floats) -> Floats:
+    """Scale the values to a root mean square of 1."""
     return np.asarray(values / (np.sqrt(np.mean(values**2)) + 1e-9))
 
 
 def _smoothed(values: Floats, samples: float) -> Floats:
+    """Return the exponential moving average over about `samples` values."""
     return np.asarray(lfilter([1 / samples], [1, 1 / samples - 1], values), np.float64)
 
 
-def _chosen(series: Series, rows: Ints) -> Series:
-    """Those rows, in time order."""
+def _select(series: Series, rows: Ints) -> Series:
+    """Return a series of only these rows, in time order."""
     rows = rows[np.argsort(series.times[rows], kind="stable")]
     is_meal = series.channels == MEAL
     meals = series.meals[(np.cumsum(is_meal) - 1)[rows[is_meal[rows]]]]

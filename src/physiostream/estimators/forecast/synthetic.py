@@ -1,4 +1,4 @@
-"""Invented responses to meals, in many shapes and sizes. They stand in for the people and trials that the data lacks.
+"""This module invents responses to meals, which stand in for the people and trials that the data lacks.
 
 Every range here is an assumption, and wide on purpose: the network must learn to tell from a person's own samples
 which kind of response it is seeing.
@@ -18,23 +18,32 @@ _MEAL_SIZES = np.array([1, 1, 1, 0.3, 0.4, 0.4])
 
 
 class MealEffect(NamedTuple):
-    """A hormone's assumed response to 500 kcal."""
+    """This is a hormone's assumed response to 500 kcal: the log of its peak over fasting, and that peak's time."""
 
     log_change: float
     peak_minutes: tuple[float, float]
 
 
+MEAL_EFFECTS = {
+    "glp1": MealEffect(0.75, (15, 55)),
+    "cck": MealEffect(1.2, (10, 60)),
+    "pyy": MealEffect(0.45, (25, 120)),
+    "ghrelin": MealEffect(-0.45, (35, 110)),
+    "insulin": MealEffect(1.9, (22, 60)),
+}
+
+
 class Visits(NamedTuple):
-    """One person's visits to a laboratory, each with a meal at minute 0."""
+    """These are one person's visits to a laboratory, each with a meal at minute 0."""
 
     kcal: Floats
     minutes: Floats
     levels: dict[int, Floats]
-    """For each channel measured, a row for each visit and a column for each of `minutes`. Fasting is about 1."""
+    """Each measured channel has a row for each visit and a column for each of `minutes`. Fasting is about 1."""
 
 
 def daily_waves(minutes: Floats, rng: np.random.Generator) -> Floats:
-    """Glucose's rises, in any unit, in someone who eats at more or less regular hours and logs nothing."""
+    """Return the rises in glucose, in any unit, of someone who eats at roughly regular hours and logs nothing."""
     day, clock = np.divmod(minutes + rng.uniform(0, _DAY), _DAY)
     today = np.unique(day, return_inverse=True)[1] + 1
     shape = (today[-1] + 1, len(_MEAL_HOURS))
@@ -52,7 +61,10 @@ def daily_waves(minutes: Floats, rng: np.random.Generator) -> Floats:
 
 
 def visits(effects: Sequence[MealEffect], rng: np.random.Generator) -> Visits:
-    """`effects` are the forecast hormone's, then the others'. A larger meal acts more and for longer on all of them."""
+    """Invent one person's visits, in which a larger meal acts more and for longer on every hormone.
+
+    `effects` are the forecast hormone's, and then the others'.
+    """
     steps = np.repeat([rng.choice([10, 15, 15, 30]), 30, 60], rng.integers([2, 2, 0], [7, 5, 3]))
     minutes = np.concatenate([[-rng.uniform(5, 20), 0], steps.cumsum()])[rng.integers(2) :]
     minutes = minutes[minutes <= 300]
@@ -69,11 +81,12 @@ def visits(effects: Sequence[MealEffect], rng: np.random.Generator) -> Visits:
 
 
 def log_uniform(low: float, high: float, rng: np.random.Generator) -> float:
+    """Draw a number between `low` and `high` whose logarithm is uniform."""
     return float(low * (high / low) ** rng.random())
 
 
 def _response(effect: MealEffect, minutes: Floats, sizes: Floats, rng: np.random.Generator) -> Floats:
-    """It rises to a peak, and then falls briskly, stays on a plateau, or has a second phase."""
+    """Return a level that reaches a peak, and then falls briskly, stays on a plateau, or has a second phase."""
     peak, second = log_uniform(*effect.peak_minutes, rng), rng.uniform(0, 0.8)
     phase = minutes / (peak * rng.lognormal(0, 0.12, sizes.shape))
     sharpness = np.where(phase < 1, rng.uniform(0.7, 2), log_uniform(min(peak / 200, 1), 1, rng))
@@ -84,7 +97,10 @@ def _response(effect: MealEffect, minutes: Floats, sizes: Floats, rng: np.random
 
 
 def _scatter(effect: MealEffect, minutes: Floats, count: int, rng: np.random.Generator) -> Floats:
-    """Each visit's own level, a slow drift within it, and the assay's error. Livelier hormones scatter more."""
+    """Return factors for each visit's own level, a slow drift within it, and the assay's error.
+
+    A hormone that responds more also scatters more.
+    """
     alike = np.exp(-np.abs(np.subtract.outer(minutes, minutes)) / rng.uniform(30, 150))
     covariance = rng.uniform(0.3, 1.5) ** 2 * alike + np.eye(len(minutes))
     size = (0.07 + 0.065 * abs(effect.log_change)) * rng.lognormal(0, 0.4)
@@ -93,6 +109,6 @@ def _scatter(effect: MealEffect, minutes: Floats, count: int, rng: np.random.Gen
 
 
 def _wave(phase: Floats) -> Floats:
-    """It starts at phase 0, and peaks with a height of 1 at phase 1."""
+    """Return a wave that starts at phase 0, and peaks with a height of 1 at phase 1."""
     phase = phase.clip(0, 60)
     return np.asarray(phase * np.exp(1 - phase))

@@ -1,4 +1,4 @@
-"""A small dense network, as a model file holds it."""
+"""This module defines a small dense network as a model file holds it, and evaluates it."""
 
 import math
 from collections.abc import Sequence
@@ -13,23 +13,26 @@ from physiostream.estimators.kernel import Floats, Ints, kernel
 
 Activation = Literal["linear", "tanh", "relu"]
 _LINEAR, _TANH, _RELU = range(3)
+_INPUT_COUNT, _UNIT_COUNT, _ACTIVATION = range(3)  # the columns of the packed table of layers
 
 
 class ModelPart(BaseModel):
-    """A table of a model file. A wrong one raises `ValueError`."""
+    """This is the base class for each table of a model file. A wrong table raises `ValueError`."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Layer(ModelPart):
+    """A layer computes `activation(inputs @ weights + biases)`."""
+
     weights: list[list[float]]
-    """A row for each input and a column for each unit, as in scikit-learn's `coefs_`."""
+    """There is a row for each input and a column for each unit, as in scikit-learn's `coefs_`."""
     biases: list[float] = Field(min_length=1)
     activation: Activation
 
 
 class Network(ModelPart):
-    """Its first layer sees each input as `(input - mean) / scale`.
+    """A network passes named inputs through dense layers. Its first layer sees each as `(input - mean) / scale`.
 
     >>> network = Network.of(["x"], [1], [2], [[[1, -1]], [[1], [1]]], [[0, 0], [0.5]], "relu")
     >>> network.predict([[5], [-3]]).tolist()
@@ -51,7 +54,7 @@ class Network(ModelPart):
         biases: Sequence[ArrayLike],
         hidden: Activation,
     ) -> Self:
-        """From fitted arrays, one of `weights` and `biases` for each layer. The last layer is linear."""
+        """Build a network from one array of `weights` and one of `biases` for each layer. The last layer is linear."""
         activations: list[Activation] = [*[hidden] * (len(weights) - 1), "linear"]
         layers = [
             Layer(weights=np.asarray(matrix).tolist(), biases=np.asarray(bias).tolist(), activation=activation)
@@ -72,14 +75,15 @@ class Network(ModelPart):
 
     @property
     def outputs(self) -> int:
+        """Return the number of outputs."""
         return len(self.layers[-1].biases)
 
     def predict(self, rows: ArrayLike) -> Floats:
-        """A row of outputs for each row of inputs. A NaN input gives NaN outputs."""
+        """Return a row of outputs for each row of inputs. A NaN input makes that row's outputs NaN."""
         return self.forward(self._table(rows))
 
     def forward(self, rows: Floats) -> Floats:
-        """The layers' outputs for a C-contiguous table that starts with the inputs. It may have more columns."""
+        """Return the last layer's outputs for a C-contiguous table whose first columns are the inputs."""
         numbers, layers, outputs = self._packed
         if rows.shape[1] < len(self.inputs):
             raise ValueError(f"the network takes {len(self.inputs)} inputs, not {rows.shape[1]}")
@@ -92,7 +96,10 @@ class Network(ModelPart):
 
     @cached_property
     def _packed(self) -> tuple[Floats, Ints, int]:
-        """The means, the scales, then each unit's bias and weights; and each layer's inputs, units and activation."""
+        """Return the network as `_forward` takes it: its numbers, a table of its layers, and the count of outputs.
+
+        The numbers are the means, the scales, and then each unit's bias and weights.
+        """
         units = [np.vstack([one.biases, one.weights]).T.ravel() for one in self.layers]
         codes = get_args(Activation)
         layers = [(len(one.weights), len(one.biases), codes.index(one.activation)) for one in self.layers]
@@ -101,27 +108,27 @@ class Network(ModelPart):
 
 @kernel
 def _forward(rows: Floats, numbers: Floats, layers: Ints, out: Floats) -> None:
-    # Not a matrix product: BLAS sums in an order that depends on the number of rows.
-    inputs = layers[0, 0]
-    signals = np.empty(len(numbers))  # the inputs, then each layer's outputs
+    # This is not a matrix product, because BLAS sums in an order that depends on the number of rows.
+    inputs = layers[0, _INPUT_COUNT]
+    activations = np.empty(len(numbers))  # the inputs, then each layer's outputs
     for row in range(len(rows)):
         is_known = True
         for column in range(inputs):
-            signals[column] = (rows[row, column] - numbers[column]) / numbers[inputs + column]
-            is_known &= not math.isnan(signals[column])
-        first, at = 0, 2 * inputs
+            activations[column] = (rows[row, column] - numbers[column]) / numbers[inputs + column]
+            is_known &= not math.isnan(activations[column])
+        first, offset = 0, 2 * inputs
         for layer in range(len(layers) if is_known else 0):
-            width = layers[layer, 0]
-            for unit in range(layers[layer, 1]):
-                total = numbers[at]
-                for column in range(width):
-                    total += signals[np.uint64(first + column)] * numbers[np.uint64(at + 1 + column)]  # no wraparound
-                if layers[layer, 2] == _TANH:
+            width = layers[layer, _INPUT_COUNT]
+            for unit in range(layers[layer, _UNIT_COUNT]):
+                total = numbers[offset]
+                for column in range(width):  # unsigned indices spare numba's check for negative ones
+                    total += activations[np.uint64(first + column)] * numbers[np.uint64(offset + 1 + column)]
+                if layers[layer, _ACTIVATION] == _TANH:
                     total = math.tanh(total)
-                elif layers[layer, 2] == _RELU and total < 0:
+                elif layers[layer, _ACTIVATION] == _RELU and total < 0:
                     total = 0.0
-                signals[first + width + unit] = total
-                at += 1 + width
+                activations[first + width + unit] = total
+                offset += 1 + width
             first += width
         for unit in range(out.shape[1]):
-            out[row, unit] = signals[first + unit] if is_known else math.nan
+            out[row, unit] = activations[first + unit] if is_known else math.nan

@@ -1,4 +1,4 @@
-"""A ReLU network beside a linear path, so that the hidden units learn only what a straight line cannot."""
+"""This module defines and fits a ReLU network that has a linear path beside its layers."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -12,26 +12,37 @@ from physiostream.estimators.kernel import Floats, Ints
 from physiostream.estimators.networks.network import Layer, Network
 
 Slope = Callable[[Floats, Ints], Floats]
-"""From the outputs for some examples, and those examples' numbers, to the loss's derivative by each output."""
+"""This takes some examples' outputs and row numbers, and returns the loss's derivative by each output."""
 
-_BATCH, _PAGE = 256, 2048
-_RATE = 0.01
-_DIGITS = 5
+# These values were chosen by trial.
+_BATCH = 256  # the rows in one step of Adam
+_PAGE = 2048  # the rows in one piece of a large table
+_LEARNING_RATE, _WARM_UP_STEPS = 0.01, 100  # the rate climbs to about this over these steps, then falls steadily to 0
+_DIGITS = 5  # weights are rounded to this many decimals, which keeps model files small
 
 
 class Schedule(NamedTuple):
+    """A schedule sets the size of a network, and how long and how cautiously it is fitted."""
+
     hidden: tuple[int, ...]
-    """Units in each hidden layer."""
+    """Each hidden layer has this many units."""
     steps: int
     decay: float
-    """The penalty on the hidden layers' squared weights."""
+    """This is the penalty on the hidden layers' squared weights."""
     direct_decay: float
-    """The same for the linear path."""
+    """This is the penalty on the linear path's squared weights."""
 
 
 class SkipNetwork(Network):
+    """This network adds a linear path to its layers' outputs, so the hidden units learn only what a line cannot.
+
+    >>> network = SkipNetwork.blank(["x"], hidden=[4], outputs=1).rescaled(factors=2, offsets=10)
+    >>> network.predict([[3]]).tolist()
+    [[10.0]]
+    """
+
     direct: list[list[float]]
-    """The linear path: a row for each input and a column for each output."""
+    """The linear path has a row for each input and a column for each output."""
 
     @model_validator(mode="after")
     def _direct_fits(self) -> Self:
@@ -48,11 +59,12 @@ class SkipNetwork(Network):
             raise ValueError(f"the network's layers must be {', '.join(f'{n} {kind}' for n, kind in wanted)}")
 
     def predict(self, rows: ArrayLike) -> Floats:
+        """Return a row of outputs for each row of inputs, with the linear path included."""
         direct, pages = self.matrices()[0], map(self._table, _pages(np.reshape(rows, (-1, len(self.inputs)))))
         return np.concatenate([self.forward(page) + page @ direct[:-1] + direct[-1] for page in pages])
 
     def matrices(self) -> list[Floats]:
-        """The linear path, then each layer, for inputs as they come. Each one's last row is its biases."""
+        """Return the linear path and then each layer, for unstandardised inputs. Each one's last row is its biases."""
         mean, scale = np.array(self.mean), np.array(self.scale)
         found = [np.vstack([self.direct, np.zeros(self.outputs)])]
         found += [np.vstack([layer.weights, layer.biases]) for layer in self.layers]
@@ -62,7 +74,7 @@ class SkipNetwork(Network):
         return found
 
     def rescaled(self, factors: ArrayLike, offsets: ArrayLike) -> Self:
-        """The network whose outputs are this one's times `factors`, plus `offsets`."""
+        """Return the network whose outputs are this one's times `factors`, plus `offsets`."""
 
         def scaled(weights: ArrayLike, shift: ArrayLike = 0) -> Any:
             return np.add(np.multiply(weights, factors), shift).round(_DIGITS).tolist()
@@ -76,7 +88,7 @@ class SkipNetwork(Network):
 
     @classmethod
     def blank(cls, names: Sequence[str], hidden: Sequence[int], outputs: int) -> Self:
-        """A network whose outputs are all 0."""
+        """Return a network whose outputs are all 0."""
         sizes = [len(names), *hidden, outputs]
         weights, biases = [np.zeros(shape) for shape in pairwise(sizes)], [np.zeros(size) for size in sizes[1:]]
         plain = Network.of(names, np.zeros(len(names)), np.ones(len(names)), weights, biases, "relu")
@@ -92,7 +104,7 @@ class SkipNetwork(Network):
         schedule: Schedule,
         least_scale: ArrayLike = 0,
     ) -> Self:
-        """Adam from a fixed seed. An input that never varies in `rows` gets no weight.
+        """Fit a network to `rows` with Adam, from a fixed seed. An input that never varies gets no weight.
 
         Each input is divided by its standard deviation, or by a larger `least_scale`, which holds its weights back.
         """
@@ -117,41 +129,42 @@ class SkipNetwork(Network):
 
 
 def _pages(rows: Floats) -> list[Floats]:
-    """Arithmetic on a whole large table would spend its time on fetching memory."""
+    """Split a table into pieces, because arithmetic on a whole large one would spend its time on fetching memory."""
     return np.array_split(rows, len(rows) // _PAGE + 1)
 
 
 def _descend(
     start: list[Floats], rows: Floats, slope: Slope, schedule: Schedule, rng: np.random.Generator
 ) -> list[Floats]:
-    """From the linear path, each layer's weights, and each layer's biases, to better ones."""
+    """Run Adam from `start`, and return the fitted linear path, each layer's weights, and each layer's biases."""
     layers, sizes = len(start) // 2, [part.size for part in start]
     numbers = np.concatenate(start, axis=None)  # one array, so that a step of Adam is a few calls
     parts = [
         flat.reshape(part.shape) for flat, part in zip(np.split(numbers, np.cumsum(sizes)[:-1]), start, strict=True)
     ]
     decays = np.repeat([schedule.direct_decay, *[schedule.decay] * layers, *[0] * layers], sizes)
-    first, second = np.zeros_like(numbers), np.zeros_like(numbers)
+    first_moment, second_moment = np.zeros_like(numbers), np.zeros_like(numbers)
     for step, batch in enumerate(rng.integers(len(rows), size=(schedule.steps, _BATCH)), 1):
         slopes = _backpropagate(parts[0], parts[1 : layers + 1], parts[layers + 1 :], rows.take(batch, 0), batch, slope)
         gradient = np.concatenate(slopes, axis=None) + decays * numbers
-        rate = _RATE * min(step / 100, 1 - step / schedule.steps) * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
-        first += 0.1 * (gradient - first)
-        second += 0.01 * (gradient**2 - second)
-        numbers -= rate * first / (np.sqrt(second) + 1e-6)
+        rate = _LEARNING_RATE * min(step / _WARM_UP_STEPS, 1 - step / schedule.steps)
+        rate = rate * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)  # Adam's bias correction, for betas of 0.9 and 0.99
+        first_moment += 0.1 * (gradient - first_moment)
+        second_moment += 0.01 * (gradient**2 - second_moment)
+        numbers -= rate * first_moment / (np.sqrt(second_moment) + 1e-6)
     return parts
 
 
 def _backpropagate(
     direct: Floats, weights: list[Floats], biases: list[Floats], rows: Floats, batch: Ints, slope: Slope
 ) -> list[Floats]:
-    """The loss's gradient by `direct`, then by each of `weights` and of `biases`."""
-    signals = [rows]
+    """Return the loss's gradient by `direct`, then by each of `weights` and of `biases`."""
+    activations = [rows]
     for matrix, bias in zip(weights[:-1], biases[:-1], strict=True):
-        signals.append(np.maximum(signals[-1] @ matrix + bias, 0))
-    errors = [slope(rows @ direct + signals[-1] @ weights[-1] + biases[-1], batch) / len(batch)]
-    for matrix, signal in zip(weights[:0:-1], signals[:0:-1], strict=True):
-        errors.insert(0, errors[0] @ matrix.T * (signal > 0))
-    by_weights = [signal.T @ error for signal, error in zip(signals, errors, strict=True)]
+        activations.append(np.maximum(activations[-1] @ matrix + bias, 0))
+    errors = [slope(rows @ direct + activations[-1] @ weights[-1] + biases[-1], batch) / len(batch)]
+    for matrix, activation in zip(weights[:0:-1], activations[:0:-1], strict=True):
+        errors.insert(0, errors[0] @ matrix.T * (activation > 0))
+    by_weights = [activation.T @ error for activation, error in zip(activations, errors, strict=True)]
     ones = np.ones(len(rows))  # a product with these is quicker than `sum`
     return [rows.T @ errors[-1], *by_weights, *(ones @ error for error in errors)]

@@ -1,8 +1,17 @@
-"""The built-in tracks. Each module here is a plug-in, as is each `physiostream.tracks` entry point. It has
+"""This package holds the built-in tracks, and finds those of plug-ins.
 
-- `Settings`: an `Options` class for its table of the config, `[tracks.NAME]`, where NAME is the module's;
-- `build(settings, models)`: a list of its tracks;
-- `RULES`: the alert rules that are on by default.
+A track joins an estimator to the engine. It names the signals that it takes and the readings that it makes, and
+turns each block of a subject's samples into rows of those readings. `monitor.track` defines that interface.
+
+- `pulsatile` follows the pulses of leptin and cortisol, and the hunger-satiety index (HSI).
+- `forecast` forecasts glucose, insulin and the gut hormones.
+- `appetite` estimates appetite scores.
+- `meals` scores meals and the glucose that follows them.
+- `taps` and `gait` score tapping tests and walks.
+- `nutrition` screens for malnutrition.
+
+Each of those modules is a plug-in, as is each `physiostream.tracks` entry point, and `Plugin` says what one must have.
+To add a built-in track, add a module here. A module whose name starts with `_` is a helper, and is not loaded as one.
 """
 
 import pkgutil
@@ -16,14 +25,23 @@ from physiostream.monitor.track import Models, Options, RuleTables, Track
 
 
 class Plugin(Protocol):
+    """A plug-in is a module that builds tracks.
+
+    `Settings` is the `Options` class for its table of the config, `[tracks.NAME]`, where NAME is the name of the module
+    or entry point. `RULES` has its alert rules that are on by default.
+    """
+
     Settings: type[Options]
     RULES: RuleTables
 
-    def build(self, settings: Any, models: Models) -> Sequence[Track]: ...
+    def build(self, settings: Any, models: Models) -> Sequence[Track]:
+        """Return the plug-in's tracks, given an instance of its `Settings`."""
+        ...
 
 
 @cache
 def plugins() -> dict[str, Plugin]:
+    """Return the built-in and the installed plug-ins by name. An installed one replaces a built-in one of its name."""
     built_in: dict[str, Any] = {
         module.name: import_module(f"{__name__}.{module.name}")
         for module in pkgutil.iter_modules(__path__)

@@ -1,11 +1,11 @@
-"""`appetite`: hunger, fullness, satiety and desire to eat, and how long until hunger returns."""
+"""This track makes the `appetite` reading, which has four appetite scores and the time until hunger returns."""
 
 from collections.abc import Sequence
 
 from pydantic import Field
 
 from physiostream.estimators.appetite.estimator import HUNGRY_MM, Appetite, AppetiteModel, ImputerModel
-from physiostream.estimators.appetite.kernels import HORMONES, MEAL, PAPERS, QUALITIES
+from physiostream.estimators.appetite.kernels import HORMONES, IMPUTABLE, MEAL, QUALITIES
 from physiostream.estimators.kernel import Floats, State
 from physiostream.monitor.readings import ReadingKind, labels, number
 from physiostream.monitor.samples.signals import APPETITE_SCALES, SIGNALS
@@ -28,20 +28,22 @@ APPETITE = ReadingKind(
     {
         "scores": dict.fromkeys(APPETITE_SCALES, number("mm")),
         "hunger_in_minutes": number("min"),
-        "hormones": {name: number(SIGNALS[name].unit) for name in HORMONES[:PAPERS]},
-        "imputed": labels(*HORMONES[:PAPERS]),
+        "hormones": {name: number(SIGNALS[name].unit) for name in HORMONES[:IMPUTABLE]},
+        "imputed": labels(*HORMONES[:IMPUTABLE]),
     },
     QUALITIES,
 )
 
 
 class Settings(Options):
+    """This is the config's `[tracks.appetite]` table."""
+
     hungry_mm: float = Field(HUNGRY_MM, gt=0, lt=100)
-    """The hunger score from which a person counts as hungry."""
+    """A person counts as hungry from this hunger score on."""
 
 
 def with_meal_energy(block: Block, scorer: MealScorer) -> Floats:
-    """The block's values, where a meal's is its energy."""
+    """Return the block's values, with each meal's energy in kcal as its value."""
     if not len(scores := scorer.score_block(block)):
         return block.values
     values = block.values.copy()
@@ -50,9 +52,11 @@ def with_meal_energy(block: Block, scorer: MealScorer) -> Floats:
 
 
 class AppetiteTrack(Track):
+    """This track estimates hunger, fullness, satiety and desire to eat from hormones, meals and reports."""
+
     name = "appetite"
     version = 2
-    signals = (*HORMONES, *APPETITE_SCALES, "meal")
+    signals = (*HORMONES, *APPETITE_SCALES, "meal")  # in the order of the kernel's channels
     readings = (APPETITE,)
 
     def __init__(self, settings: Settings, models: Models) -> None:
@@ -64,11 +68,14 @@ class AppetiteTrack(Track):
         self.settings = {**settings.model_dump(), "appetite": network, "imputer": imputer, **self._scorer.settings}
 
     def start(self) -> State:
+        """Return a new subject's state."""
         return self._appetite.start()
 
     def update(self, state: State, block: Block) -> Sequence[Floats]:
+        """Advance `state`, and return a row for each sample, but none for a meal before any hormone or report."""
         return (self._appetite.update(state, block.times, block.channels, with_meal_energy(block, self._scorer)),)
 
 
 def build(settings: Settings, models: Models) -> list[Track]:
+    """Return the one appetite track."""
     return [AppetiteTrack(settings, models)]

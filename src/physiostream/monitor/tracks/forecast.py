@@ -1,4 +1,4 @@
-"""`{signal}_forecast`: where glucose, insulin and each gut hormone are heading."""
+"""These tracks make the `{signal}_forecast` readings, which say where glucose and each hormone are heading."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import AfterValidator, Field
 
-from physiostream.estimators.forecast.kernels import KNOTS
+from physiostream.estimators.forecast.kernels import AMOUNTS, KNOTS
 from physiostream.estimators.forecast.narx import HORIZONS, NO_MEALS, ForecastModel, Narx, NarxModel
 from physiostream.estimators.kernel import Floats, State
 from physiostream.monitor.readings import ReadingKind, number
@@ -42,6 +42,8 @@ RULES: RuleTables = {
 
 
 class Settings(Options):
+    """This is the config's `[tracks.forecast]` table."""
+
     horizons_minutes: Annotated[
         tuple[Annotated[int, Field(ge=1, le=KNOTS[-1])], ...],
         Field(min_length=1, max_length=12),
@@ -50,21 +52,24 @@ class Settings(Options):
 
 
 def signals_for(signal: str) -> tuple[str, ...]:
-    """What feeds one forecast, in the order of the kernel's channels.
+    """Return the signals that feed one forecast, in the order of the kernel's channels.
 
     Glucose stays apart from the hormones, so that a sensor's sample costs one forecast and a late assay redoes none.
     """
     return (signal, "meal", *(other for other in HORMONES if signal in HORMONES and other != signal))
 
 
-_AMOUNTS = np.array([MealScore._fields.index(name) for name in ("energy_kcal", "carb_g", "glycemic_load")])
+_AMOUNT_COLUMNS = np.array([MealScore._fields.index(name) for name in AMOUNTS])
 
 
 def meal_amounts(block: Block, scorer: MealScorer) -> Floats:
-    return scorer.score_block(block).take(_AMOUNTS, axis=1)
+    """Return a row for each meal in the block: its energy in kcal, carbohydrate in grams, and glycemic load."""
+    return scorer.score_block(block).take(_AMOUNT_COLUMNS, axis=1)
 
 
 class ForecastTrack(Track):
+    """This track forecasts one signal at each of its samples."""
+
     version = 2
 
     def __init__(self, signal: str, model: NarxModel, horizons: Sequence[int], scorer: MealScorer) -> None:
@@ -77,14 +82,17 @@ class ForecastTrack(Track):
         self._narx, self._scorer = Narx(model, horizons, (SIGNALS[signal].low, SIGNALS[signal].high)), scorer
 
     def start(self) -> State:
+        """Return a new subject's state."""
         return self._narx.start()
 
     def update(self, state: State, block: Block) -> Sequence[Floats]:
+        """Advance `state`, and return a row for each sample of the forecast signal."""
         meals = meal_amounts(block, self._scorer) if np.count_nonzero(block.channels) else NO_MEALS
         return (self._narx.update(state, block.times, block.channels, block.values, meals),)
 
 
 def build(settings: Settings, models: Models) -> list[Track]:
+    """Return a track for each signal that is forecast."""
     fitted, scorer = ForecastModel.model_validate(models["forecast"]).signals, MealScorer(models)
     if fitted.keys() != set(FORECAST_SIGNALS):
         raise ValueError(f"the forecast model needs exactly the signals {', '.join(FORECAST_SIGNALS)}")

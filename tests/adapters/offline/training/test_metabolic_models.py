@@ -7,7 +7,8 @@ from support import START, printed
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.files import ReadOptions
 from physiostream.adapters.offline.training import appetite, forecast, imputer
-from physiostream.adapters.offline.training.people import Cohort, folds
+from physiostream.adapters.offline.training.people import Cohort
+from physiostream.estimators.validation import folds
 from physiostream.monitor.samples.signals import APPETITE_SCALES
 from physiostream.monitor.times import MINUTE
 from physiostream.monitor.track import Models
@@ -42,7 +43,7 @@ def test_everyone_is_held_out_once_and_never_seen_then(count):
     assert all(sorted(seen + unseen) == list(range(count)) for seen, unseen in splits)
 
 
-def test_repeats_corrections_retractions_and_a_second_sensor_are_settled(tmp_path):
+def test_repeats_corrections_retractions_and_a_second_sensor_are_resolved(tmp_path):
     def glucose(minute, value, **more):
         return {
             "subject": "p",

@@ -1,17 +1,13 @@
-"""Training data that is samples: read by person, and split by person."""
+"""This module reads files of samples for training, and groups the samples by person."""
 
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
-
-import numpy as np
 
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.files import ReadOptions, read_samples
-from physiostream.estimators.kernel import Floats
 from physiostream.monitor.events import Reject
 from physiostream.monitor.samples.sample import Sample
 from physiostream.monitor.samples.signals import SIGNALS
@@ -20,15 +16,13 @@ from physiostream.monitor.track import Block, sample_order
 
 log = logging.getLogger(__name__)
 
-FOLDS = 5
 FEWEST_PEOPLE = 3
 MOST_SAMPLES = 10_000_000
 _REJECTS_SHOWN = 10
-Person = TypeVar("Person")
 
 
 class Cohort:
-    """The samples of `signals` in some files, with repeats, corrections and retractions settled."""
+    """A cohort holds each person's samples of `signals`, with repeats, corrections and retractions resolved."""
 
     def __init__(self, paths: Sequence[Path], options: ReadOptions, signals: Collection[str]) -> None:
         self.rejected = 0
@@ -47,6 +41,7 @@ class Cohort:
         self._people = {name: list(_usable(sorted(found[name].values(), key=sample_order))) for name in sorted(found)}
 
     def blocks(self, signals: Sequence[str]) -> dict[str, Block]:
+        """Return a block of these signals for each subject."""
         return {
             name: Block.of([sample for sample in samples if sample.signal in signals], signals)
             for name, samples in self._people.items()
@@ -54,27 +49,17 @@ class Cohort:
 
 
 def _read(paths: Sequence[Path], options: ReadOptions) -> Iterator[Sample | Reject]:
-    """A file that names no subject, such as a device's export, is one person."""
+    """Yield every file's samples. A file that names no subject, such as a device's export, is one person."""
     for number, path in enumerate(dict.fromkeys(paths), 1):
         yield from read_samples([path], replace(options, placeholder_subject=f"unnamed-file-{number}"))
 
 
 def _usable(samples: Iterable[Sample]) -> Iterator[Sample]:
-    """Without retractions, and without a second sensor's samples while the first still streams."""
+    """Yield the samples, without retractions, and without a second sensor's while the first still streams."""
     last: dict[str, Sample] = {}
     for sample in samples:
         before = last.get(sample.signal, sample)
-        rival = before.device != sample.device and sample.time - before.time <= 20 * MINUTE
-        if sample.action != "retract" and not (rival and SIGNALS[sample.signal].streams):
+        other_device = before.device != sample.device and sample.time - before.time <= 20 * MINUTE
+        if sample.action != "retract" and not (other_device and SIGNALS[sample.signal].streams):
             last[sample.signal] = sample
             yield sample
-
-
-def folds(people: Sequence[Person]) -> Iterator[tuple[list[Person], list[Person]]]:
-    """Those to fit on and those held out, until each has been held out once."""
-    for fold in range(min(FOLDS, len(people))):
-        yield [person for i, person in enumerate(people) if i % FOLDS != fold], list(people[fold::FOLDS])
-
-
-def rmse(errors: Floats) -> float:
-    return float(f"{np.sqrt(np.mean(errors**2)):.4g}")
