@@ -1,3 +1,5 @@
+"""`python -m physiostream` runs the command line."""
+
 from physiostream.adapters.cli import main
 
 if __name__ == "__main__":

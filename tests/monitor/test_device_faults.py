@@ -3,7 +3,6 @@
 import pytest
 from timeline import Timeline, at, glucose
 
-from physiostream.monitor.alerts.lifecycle import Trigger
 from physiostream.monitor.times import DAY, stamp
 
 FIRING, URGENT, RESOLVED = ("firing", "warning"), ("firing", "urgent"), ("resolved", "warning")
@@ -20,7 +19,7 @@ def reasons(line):
 
 def snooze(line, until, rule="glucose_low"):
     (found,) = [found for found in line.engine.alerts.open["p01"].values() if found.alert.rule == rule]
-    line.engine.alerts.respond(found, Trigger.SNOOZE, at(until))
+    line.engine.alerts.snooze(found, at(until), line.now)
     line.store.commit()
 
 
@@ -93,8 +92,17 @@ def test_a_backfilled_low_that_still_holds_is_one_live_alert(line, order):
     assert not any(alert.get("withdrawn") for alert in line.stored("alerts", rule="glucose_low"))
 
 
-@pytest.mark.parametrize(("new", "old", "told"), [([100, 100], 50, []), ([72, 72], 60, []), ([60, 72], 120, [FIRING])])
-def test_an_old_sample_after_a_new_one_neither_fires_nor_clears(line, new, old, told):
+@pytest.mark.parametrize(
+    ("new", "old", "told"),
+    [
+        ([100, 100], 60, []),
+        ([100, 100], 50, [("resolved", "urgent")]),
+        ([72, 72], 60, []),
+        ([60, 72], 120, [FIRING, RESOLVED]),
+        ([60, 60], 120, [FIRING, RESOLVED, FIRING]),
+    ],
+)
+def test_after_an_old_sample_the_alerts_agree_with_the_newest(line, new, old, told):
     line.stream(new)
     line.send(glucose(2, old))
     line.wait()
@@ -230,7 +238,7 @@ def test_a_second_outage_is_a_notice_of_its_own(line):
 
 
 def test_a_low_that_ended_a_quarter_of_an_hour_ago_is_history_but_one_of_this_minute_is_news(line):
-    line.send([glucose(0, 100), glucose(5, 50), glucose(10, 100), glucose(25, 100)], now=25)
+    line.send([glucose(0, 100), glucose(5, 60), glucose(10, 100), glucose(25, 100)], now=25)
     assert line.alerts() == []
     line.send([glucose(26, 60), glucose(27, 100)], now=27)
     assert line.alerts() == [FIRING, RESOLVED]

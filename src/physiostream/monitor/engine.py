@@ -8,12 +8,16 @@ from itertools import islice
 import numpy as np
 from msgspec import Struct
 
-from physiostream.monitor.alerts.evaluator import RuleState
+from physiostream.monitor.alerts.evaluator import RuleEvaluator, RuleState
+from physiostream.monitor.alerts.history import record_history
 from physiostream.monitor.alerts.manager import AlertManager
-from physiostream.monitor.alerts.notification import notify_after_rebuild, notify_after_step
+from physiostream.monitor.alerts.reconciler import Reconciler
+from physiostream.monitor.alerts.refusals import RefusalDetector
 from physiostream.monitor.alerts.rulebook import RuleBook, RuleSet
 from physiostream.monitor.alerts.silence import SilenceDetector
-from physiostream.monitor.alerts.transitions import AlertKey, Transition
+from physiostream.monitor.alerts.timers import AlertTimers
+from physiostream.monitor.alerts.transitions import AlertKey
+from physiostream.monitor.events import Event
 from physiostream.monitor.ingest.admission import AdmissionPolicy, Clock
 from physiostream.monitor.ingest.duplicates import remove, store_new
 from physiostream.monitor.ingest.roster import Enrolment
@@ -27,6 +31,7 @@ from physiostream.monitor.state.rebuilds import DirtyMark, RebuildQueue, rebuild
 from physiostream.monitor.state.sample_columns import SampleColumns, columns_of_groups
 from physiostream.monitor.state.subject_cache import Subject, SubjectCache
 from physiostream.monitor.state.track_runner import Step, TrackError, TrackRunner, TrackSpec
+from physiostream.monitor.state.wrong_clocks import WrongClocks, at_alert_times, is_ahead
 from physiostream.monitor.times import BEGINNING, END, SECOND
 from physiostream.monitor.track import sample_order
 
@@ -35,7 +40,7 @@ __all__ = ["Clock", "Engine"]
 _SUBJECTS_AT_ONCE = 32
 """Enough to share the cost of making columns, and few enough to stay in the processor's cache."""
 _REBUILT_SAMPLES_A_TICK = 5000
-_PROVISIONALS_A_TICK = 40
+_PROVISIONALS_A_TICK = _RECONCILED_A_TICK = 40
 
 
 class _Accepted(Struct, gc=False):
@@ -45,6 +50,7 @@ class _Accepted(Struct, gc=False):
     samples: Sequence[Sample]
     runners: list[TrackRunner]
     newest: dict[str, int]
+    has_alert_times: bool
 
 
 class Engine:
@@ -61,8 +67,9 @@ class Engine:
         self.tracks, default_rules = settings.build_tracks()
         self._rulebook = RuleBook(default_rules, settings.rules, self.tracks)
         specs = [TrackSpec(track, stored=True) for track in self.tracks]
-        specs += [TrackSpec(track, stored=False) for track in self._rulebook.measured]
+        specs += [TrackSpec(track, stored=False) for track in self._rulebook.signal_tracks]
         self._specs = {spec.track.name: spec for spec in specs}
+        self._measured_tracks = {spec.track.signals[0]: spec.track.name for spec in specs if spec.takes_alert_times}
         self._specs_for = lru_cache(1024)(partial(_fed_by, specs))
         self.reload()
 
@@ -72,9 +79,15 @@ class Engine:
         self.roster = self._admission.roster
         self.rebuilds = RebuildQueue(self.log)
         self._cache = SubjectCache(self.log, self.rebuilds, self._rules, self._limits)
-        self.alerts = AlertManager(self.log)
+        self._clocks = WrongClocks(self.log)
+        self.alerts = AlertManager(self.log, self._rules)
+        self.timers = AlertTimers(self.alerts, self._rule_state, self._event_time)
+        self._reconciler = Reconciler(self.log, self.alerts, self._clocks.describe)
+        self.refusals = RefusalDetector(self.log, self.alerts, self._admission, self._rules, self._event_time)
         self.silence = SilenceDetector(self.log, self.alerts, self.roster, self._rules, self._limits.silence_grace)
-        self._rules_are_new = True
+        keys = [self.alerts.key_of(found) for found in self.alerts.all_open() if found.alert.severity != "info"]
+        self._unchecked = [(key.subject, self._rules(key.subject).tracks.get(key.text, "")) for key in keys]
+        """The tracks behind the alerts that were open at the start. The config or the version may have changed."""
         self._swept_at, self._unswept = BEGINNING, list[str]()
 
     @property
@@ -97,7 +110,7 @@ class Engine:
     def feed(self, samples: Iterable[Sample], now: int, *, notify: bool = True) -> Outcome:
         """Store samples, given in any order, and return what follows. Without `notify` they alert nobody."""
         outcome = Outcome()
-        accepted_groups = self._accept(samples, now, outcome)
+        accepted_groups = self._accept(samples, now, notify, outcome)
         while some := list(islice(accepted_groups, _SUBJECTS_AT_ONCE)):
             for accepted, columns in zip(some, columns_of_groups([one.samples for one in some]), strict=True):
                 self._run(accepted, columns, now, notify, outcome)
@@ -111,9 +124,14 @@ class Engine:
             budget -= self._rebuild(name, track, mark, now, outcome)
             if budget <= 0:
                 break
+        self._reconcile([*self._reconciler.due(now), *self._unchecked[-_RECONCILED_A_TICK:]], now, outcome)
+        del self._unchecked[-_RECONCILED_A_TICK:]
         if abs(now - self._swept_at) >= SECOND:
+            if now < self._swept_at:
+                self.timers.step_back(self._swept_at - now)
+                self.silence.step_back(self._swept_at - now)
             self._swept_at = now
-            self._remind(now, outcome)
+            self.timers.sweep(now, outcome.events)
             if self.clock == "wall":
                 self.silence.sweep(now, outcome.events)
                 self._unswept = self._unswept or list(self._cache.subjects)
@@ -125,11 +143,12 @@ class Engine:
         return outcome
 
     def settle(self, now: int, subject: str | None = None) -> Outcome:
-        """Do the waiting rebuilds at once."""
+        """Do the waiting rebuilds at once, and send any alert that waits for a backlog to pause."""
         outcome = Outcome()
-        for name, track, mark in self.rebuilds.due(END - 1):
+        for name, track, mark in self.rebuilds.due(now, at_once=True):
             if subject in (None, name):
                 self._rebuild(name, track, mark, now, outcome)
+        self._reconcile([key for key in self._reconciler.due() if subject in (None, key[0])], now, outcome)
         return outcome
 
     def overdue(self, quiet_ms: int) -> Outcome:
@@ -154,8 +173,9 @@ class Engine:
             for signal, part in by_signal(own).items():
                 removed = remove(self.log, part)
                 count += len(removed)
+                since = min((min(one.time, one.alert_time or END) for one in removed), default=END)
                 for spec in self._specs_for((signal,)) if removed else ():
-                    self.rebuilds.add(name, spec.track.name, DirtyMark(removed[0].time, notify=False), now)
+                    self.rebuilds.add(name, spec.track.name, DirtyMark(since, notify=False), now)
             self._cache.forget(name)
             self._admission.subject_count -= was_counted and not self.log.newest(name)
         return count
@@ -165,7 +185,7 @@ class Engine:
         self._admission.enrol(enrolment, now)
         self.silence.expect(enrolment)
         self._cache.forget(enrolment.subject)  # its group may have other rules
-        self._rules_are_new = True
+        self.timers.rules_are_new = True
 
     def erase(self, name: str, now: int) -> None:
         """Delete all that is known of a subject, but for its id and the time, so that resent samples are refused."""
@@ -174,17 +194,20 @@ class Engine:
         self.alerts.open.pop(name, None)
         self.rebuilds.forget(name)
         self.silence.forget(name)
+        self._clocks.forget(name)
+        for track in self._specs:
+            self._reconciler.stop_waiting(name, track)
 
-    def _accept(self, samples: Iterable[Sample], now: int, outcome: Outcome) -> Iterator[_Accepted]:
+    def _accept(self, samples: Iterable[Sample], now: int, notify: bool, outcome: Outcome) -> Iterator[_Accepted]:
         for name, own in _by_subject(samples):
             subject = self._cache.load(name, now)
-            if not (own := self._admission.filter(own, subject.newest, now, outcome.events)):
+            if not (own := self._admission.filter(own, subject.newest, now, notify, outcome.events)):
                 if not subject.newest:
                     self._cache.forget(name)
-            elif (accepted := self._store(subject, own, now, outcome)).samples:
+            elif (accepted := self._store(subject, own, now, notify, outcome)).samples:
                 yield accepted
 
-    def _store(self, subject: Subject, samples: list[Sample], now: int, outcome: Outcome) -> _Accepted:
+    def _store(self, subject: Subject, samples: list[Sample], now: int, notify: bool, outcome: Outcome) -> _Accepted:
         parts, before, runners = by_signal(samples), subject.newest.copy(), []
         for spec in self._specs_for(tuple(parts)):  # runners load first, because loading runs whatever the log has
             runner = subject.runners.get(spec.track.name)
@@ -192,24 +215,31 @@ class Engine:
                 runner = self._cache.runner(subject, spec, samples[0].time, now, outcome.events)
             if runner is not None:
                 runners.append(runner)
-        admitted: list[Sample] = []
+        stored: list[Sample] = []
+        has_alert_times = False
         for signal, part in parts.items():
-            newest = before.get(signal, BEGINNING)
-            if new := store_new(self.log, part, newest, outcome):
-                admitted += new
+            newest, reviewed = before.get(signal, BEGINNING), part
+            if notify and self.clock == "wall":
+                measured = subject.runners.get(self._measured_tracks.get(signal, ""))
+                position = measured.position[0] if measured else min(newest, now)
+                reviewed = self._clocks.review(part, position, now, outcome.events)
+            if new := store_new(self.log, reviewed, newest, outcome):
+                stored += new
                 subject.newest[signal] = max(newest, new[-1].time)
+                is_plain = reviewed is part and new is part
+                has_alert_times = has_alert_times or (not is_plain and any(one.alert_time for one in new))
         if len(parts) > 1:
-            admitted.sort(key=sample_order)
-        outcome.stored += admitted
-        return _Accepted(subject, admitted, runners, before)
+            stored.sort(key=sample_order)
+        outcome.stored += stored
+        return _Accepted(subject, stored, runners, before, has_alert_times)
 
     def _run(self, accepted: _Accepted, columns: SampleColumns, now: int, notify: bool, outcome: Outcome) -> None:
         subject, samples, first = accepted.subject, accepted.samples, sample_order(accepted.samples[0])
-        event_time = self._event_time(accepted.newest, now) if notify else END
+        event_time = now if self.clock == "wall" else max(accepted.newest.values(), default=BEGINNING)
         for runner in accepted.runners:
-            fresh = (
-                columns if first > runner.position else SampleColumns.of(self._mark_late(runner, samples, now, notify))
-            )
+            fresh = columns
+            if accepted.has_alert_times or first <= runner.position:
+                fresh = SampleColumns.of(self._in_order(runner, samples, now, notify))
             try:
                 step = runner.advance(fresh)
             except TrackError as error:
@@ -217,29 +247,39 @@ class Engine:
                 outcome.events.append(self._cache.quarantine(subject, runner.spec, since, error, now))
                 continue
             if step is not None:
-                self._emit(runner, step, now, event_time, outcome)
+                self._emit(runner, step, event_time if notify else None, now, outcome)
         if self.clock == "samples" and notify:
             self.silence.observe_on_event_time(samples, accepted.newest, outcome.events)
         else:
-            self.silence.observe(samples, accepted.newest, event_time)
+            heard = at_alert_times(samples) if accepted.has_alert_times else samples
+            self.silence.observe(heard, accepted.newest, event_time if notify else END)
 
-    def _mark_late(self, runner: TrackRunner, samples: Sequence[Sample], now: int, notify: bool) -> list[Sample]:
-        """Ask for a rebuild from the first late sample that matters, and return those that are not late."""
+    def _in_order(self, runner: TrackRunner, samples: Sequence[Sample], now: int, notify: bool) -> list[Sample]:
+        """Return the samples that a runner can take now, and ask for a rebuild for those that are late or ahead."""
+        if runner.spec.takes_alert_times:
+            samples = at_alert_times(samples)
+        elif ahead := [one for one in samples if is_ahead(one, now) and one.signal in runner.spec.track.signals]:
+            self.rebuilds.hold(runner, ahead[0].time, now)
+            samples = [sample for sample in samples if not is_ahead(sample, now)]
         fresh = [sample for sample in samples if sample_order(sample) > runner.position]
         if late := [sample for sample in samples[: len(samples) - len(fresh)] if runner.would_change(sample)]:
             mark = DirtyMark(late[0].time, notify, edited=any(sample.action for sample in late))
             self.rebuilds.add(runner.subject, runner.spec.track.name, mark, now)
         return fresh
 
-    def _emit(self, runner: TrackRunner, step: Step, now: int, event_time: int, outcome: Outcome) -> None:
+    def _emit(self, runner: TrackRunner, step: Step, event_time: int | None, now: int, outcome: Outcome) -> None:
+        """Store a step's readings and deal with its transitions, which without an `event_time` are only history."""
         spec, name = runner.spec, runner.subject
         if spec.stored:
             for kind, rows in zip(spec.track.readings, step.rows, strict=True):
                 if len(rows):
                     outcome.readings.append(readings := Readings(name, kind, rows))
-                    self.log.append_readings(readings, spec.made_by)
-        if step.changes or name in self.alerts.open:
-            notify_after_step(self.alerts, runner, step, event_time, now, outcome.events)
+                    self.log.append_readings(readings, spec.provenance)
+        if event_time is None:
+            for evaluator, transitions in step.changes.items():
+                record_history(self.log, name, evaluator, transitions)
+        elif step.changes or name in self.alerts.open:
+            self._reconciler.after_step(runner, step, event_time, now, outcome.events)
         runner.checkpoint(self.log)
 
     def _rebuild(self, name: str, track: str, mark: DirtyMark, now: int, outcome: Outcome) -> int:
@@ -248,48 +288,38 @@ class Engine:
         if spec is None:  # the config has turned this track off; its mark waits for it
             self.rebuilds.suspend(name, track, mark.since, now)
             return 0
+        self.log.drop_checkpoints(name, track, mark.since)
+        saved = self.log.checkpoint(name, track, mark.since)
+        runner = TrackRunner(spec, name, subject.rules.evaluators.get(track, ()), saved)
+        count_before = runner.count
         try:
-            runner, count = rebuild(self.log, self.alerts, spec, name, subject.rules, mark.since, outcome)
+            step = rebuild(self.log, self.alerts, runner, mark.since, now, outcome)
         except TrackError as error:
             outcome.events.append(self._cache.quarantine(subject, spec, mark.since, error, now))
             return 0
         self.rebuilds.remove(name, track)
+        self.rebuilds.hold(runner, runner.held_from, now)
         subject.runners[track] = runner
         if mark.notify:
-            notify_after_rebuild(self.alerts, runner, mark, self._event_time(subject.newest, now), now, outcome.events)
-        return count
+            edited_at = mark.since if mark.edited else 0
+            self._reconciler.after_rebuild(runner, step, edited_at, self._event_time(name, now), now, outcome.events)
+        return runner.count - count_before
 
-    def _remind(self, now: int, outcome: Outcome) -> None:
-        for found in self.alerts.all_open():
-            if not (found.timer(now) or self._rules_are_new):
-                continue
-            alert, rules = found.alert, self._rules(found.alert.subject)
-            key = AlertKey.of(alert, rules.rules.get(alert.rule))
-            newest = {} if self.clock == "wall" else self._cache.load(alert.subject, now).newest
-            event_time = self._event_time(newest, now)
-            if found.is_breaching and (key.rule is None or key.rule.on not in ("", key.source)):
-                gone = Transition(
-                    False, event_time, event_time, alert.severity, None, "the config no longer has this rule"
-                )
-                self.alerts.apply(key, gone, now, outcome.events)
-            elif found.timer(now):
-                self.alerts.remind(key, self._latest(key, rules, now, outcome), event_time, now, outcome.events)
-        self._rules_are_new = False
+    def _reconcile(self, tracks: Iterable[tuple[str, str]], now: int, outcome: Outcome) -> None:
+        """Reconcile the alerts of these subjects' tracks, for which no samples are on their way."""
+        for name, track in tracks:
+            self._reconciler.stop_waiting(name, track)
+            if runner := self._runner(name, track, now, outcome.events):
+                self._reconciler.after_pause(runner, self._event_time(name, now), now, outcome.events)
 
-    def _latest(self, key: AlertKey, rules: RuleSet, now: int, outcome: Outcome) -> Transition | None:
-        """Return the rule's newest value, if it is fresh."""
-        for track, evaluators in rules.evaluators.items():
-            if any(evaluator.name == key.name for _, evaluator in evaluators):
-                subject = self._cache.load(key.subject, now)
-                runner = self._cache.runner(subject, self._specs[track], END, now, outcome.events)
-                for _, evaluator, rule_state in runner.rule_states if runner else ():
-                    current = evaluator.current(rule_state)
-                    if (
-                        evaluator.name == key.name
-                        and current.time >= self._event_time(subject.newest, now) - evaluator.fresh_ms
-                    ):
-                        return current
-        return None
+    def _runner(self, name: str, track: str, now: int, events: list[Event]) -> TrackRunner | None:
+        spec = self._specs.get(track)
+        return self._cache.runner(self._cache.load(name, now), spec, END, now, events) if spec else None
+
+    def _rule_state(self, key: AlertKey, now: int, events: list[Event]) -> tuple[RuleEvaluator, RuleState] | None:
+        runner = self._runner(key.subject, self._rules(key.subject).tracks.get(key.text, ""), now, events)
+        states = runner.rule_states if runner else ()
+        return next(((evaluator, state) for _, evaluator, state in states if evaluator.name == key.name), None)
 
     def _provisional(self, subject: Subject, now: int, outcome: Outcome) -> None:
         for runner in list(subject.runners.values()):
@@ -302,8 +332,9 @@ class Engine:
         enrolment = self.roster.get(name)
         return self._rulebook.for_subject(name, enrolment.group if enrolment else None)
 
-    def _event_time(self, newest: dict[str, int], now: int) -> int:
-        return now if self.clock == "wall" else max(newest.values(), default=BEGINNING)
+    def _event_time(self, name: str, now: int) -> int:
+        """Return a subject's now, which on the samples' clock is the time of its newest sample."""
+        return now if self.clock == "wall" else max(self._cache.load(name, now).newest.values(), default=BEGINNING)
 
 
 def _fed_by(specs: list[TrackSpec], signals: tuple[str, ...]) -> list[TrackSpec]:

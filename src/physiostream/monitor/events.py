@@ -9,6 +9,7 @@ Record = dict[str, Any]
 """A JSON object: a sample as it was sent, or an event as it is sent."""
 
 Severity = Literal["info", "warning", "urgent"]
+Cause = Literal["repeat", "escalation", "snooze_ended", "worse", "reminder", "still_firing"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "urgent")
 
 
@@ -23,6 +24,8 @@ class Reject(Struct, frozen=True, omit_defaults=True, tag="reject"):
     device: str = ""
     boot: str = ""
     seq: int | None = None
+    signal: str = ""
+    """The refused sample's signal, where it named a known one."""
 
 
 class Revised(Struct, frozen=True, tag="revised", rename={"since": "from"}):
@@ -51,17 +54,19 @@ class Alert(Struct, frozen=True, omit_defaults=True, tag="alert"):
     source: str
     """The signal or reading that the rule watches."""
     value: float | None = None
-    cause: Literal["repeat", "escalation", "snooze_ended"] | None = None
+    cause: Cause | None = None
     """Why a firing alert was sent again."""
     withdrawn: bool = False
     """Later data showed that this alert should not have fired."""
+    past: bool = False
+    """An urgent episode was over before the engine learned of it. This says nothing about the present."""
 
 
 class Notice(Struct, frozen=True, tag="notice"):
     """Reports something that whoever runs the engine should know."""
 
     subject: str
-    reason: Literal["unknown_subject", "quarantined", "uncertain_times"]
+    reason: Literal["unknown_subject", "quarantined", "uncertain_times", "wrong_clock"]
     message: str
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field, PositiveInt, StringConstraints, ValidationError
 
 from physiostream.estimators.models import Model
+from physiostream.monitor.alerts.default_rules import MEASURED_RULES
 from physiostream.monitor.alerts.rules import Duration
 from physiostream.monitor.errors import SettingsError
 from physiostream.monitor.events import Record
@@ -42,7 +43,7 @@ class Settings(Options):
         for name in self.tracks.keys() - plugins().keys():
             raise SettingsError(f"tracks.{name}: is none of {', '.join(plugins())}")
         models, tracks = Models(self.models), list[Track]()
-        rules: dict[str, Record] = {}
+        rules = dict(MEASURED_RULES)
         for name, plugin in plugins().items():
             table = dict(self.tracks.get(name, {}))
             if not isinstance(enabled := table.pop("enabled", True), bool):

@@ -40,6 +40,16 @@ def stamp(time: float) -> str:
     return text
 
 
+def describe_duration(duration_ms: float) -> str:
+    """Return a duration in words, to the nearest minute.
+
+    >>> describe_duration(3_900_000), describe_duration(7_200_000), describe_duration(600_000)
+    ('1 h 5 min', '2 h', '10 min')
+    """
+    hours, minutes = divmod(round(duration_ms / MINUTE), 60)
+    return " ".join([f"{hours} h"] * bool(hours) + [f"{minutes} min"] * bool(minutes or not hours))
+
+
 def parse_duration(text: str) -> int:
     """Return the milliseconds in a duration from the config, or raise `ValueError`.
 

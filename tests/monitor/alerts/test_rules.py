@@ -5,12 +5,12 @@ import pytest
 from timeline import Timeline, at, glucose
 
 from physiostream.monitor.alerts.evaluator import RuleEvaluator, RuleState
-from physiostream.monitor.alerts.lifecycle import LIFECYCLE, Phase, Trigger
+from physiostream.monitor.alerts.lifecycle import LIFECYCLE, Phase
 from physiostream.monitor.alerts.rules import Rule
 from physiostream.monitor.errors import SettingsError
 from physiostream.monitor.ingest.roster import Enrolment
 from physiostream.monitor.readings import ReadingKind, label, number
-from physiostream.monitor.times import END, stamp, to_datetime
+from physiostream.monitor.times import stamp, to_datetime
 
 
 def changes(line, rule="mine"):
@@ -86,7 +86,7 @@ def test_an_alert_repeats_and_escalates_until_it_is_acknowledged():
         line.wait(until=minute)
     told = [(alert.get("cause"), alert["severity"]) for alert in line.told("alert", rule="mine")]
     assert told == [(None, "warning"), *[("repeat", "warning")] * 2, ("escalation", "urgent"), ("repeat", "urgent")]
-    line.engine.alerts.respond(line.engine.alerts.open["p01"]["mine/glucose"], Trigger.ACKNOWLEDGE, END)
+    line.engine.alerts.acknowledge(line.engine.alerts.open["p01"]["mine/glucose"], line.now)
     line.wait(until=60)
     assert len(line.told("alert", rule="mine")) == 5
     assert len({alert["id"] for alert in line.told("alert", rule="mine")}) == 5
@@ -165,7 +165,7 @@ def test_on_the_samples_clock_old_samples_alert_and_on_the_wall_clock_they_do_no
         ("rules.mine = {on = 'glucose', falls = '-30 mg/dL', per = '15 min'}", "rules.mine.falls"),
         ("rules.sensor_silent.hold = '1 h'", "rules.sensor_silent: `silent` has no hold"),
         ("rules.sensor_silent.urgent = '2 h'", "rules.sensor_silent: `clear` and `urgent`"),
-        ("rules.sensor_silent.silent = '0 s'", "rules.sensor_silent: `repeat`, `escalate` and `silent`"),
+        ("rules.sensor_silent.silent = '0 s'", "rules.sensor_silent: `escalate`, `silent` and `stuck`"),
         ("tracks.gait.enabled = 'false'", "tracks.gait.enabled"),
         ("tracks.leptn.enabled = false", "tracks.leptn"),
         ("tracks.forecast.horizon = 5", "tracks.forecast.horizon"),

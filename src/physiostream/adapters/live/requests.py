@@ -4,7 +4,7 @@ Requests are stored with their class names as tags, so those names and their fie
 """
 
 from collections.abc import Callable
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import msgspec
 from msgspec import Struct
@@ -16,12 +16,10 @@ from physiostream.adapters.live.transport import Incoming
 from physiostream.adapters.store.chunks import unpack_samples
 from physiostream.adapters.store.import_copies import keep_copy, take_copy
 from physiostream.adapters.store.outbox import MQTT
-from physiostream.monitor.alerts.lifecycle import Trigger
 from physiostream.monitor.events import Reject
 from physiostream.monitor.ingest.formats import FORMATS
 from physiostream.monitor.ingest.roster import Enrolment
 from physiostream.monitor.outcome import Outcome
-from physiostream.monitor.times import END
 from physiostream.monitor.topics import RELATIVE
 
 
@@ -82,9 +80,6 @@ class Respond(Request):
     def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
         """Respond to each selected alert that is still breaching, and count them."""
         alerts = processor.engine.alerts
-        trigger: Literal[Trigger.ACKNOWLEDGE, Trigger.SNOOZE] = (
-            Trigger.SNOOZE if self.snooze_ms else Trigger.ACKNOWLEDGE
-        )
         chosen = [
             found
             for found in alerts.open.get(self.subject, {}).values()
@@ -93,8 +88,26 @@ class Respond(Request):
             and self.episode in (None, found.alert.episode)
         ]
         for found in chosen:
-            alerts.respond(found, trigger, now + self.snooze_ms if self.snooze_ms else END)
+            if self.snooze_ms:
+                alerts.snooze(found, now + self.snooze_ms, now)
+            else:
+                alerts.acknowledge(found, now)
         return Outcome(), Answer(len(chosen))
+
+
+class EndSnooze(Request):
+    """End a subject's snoozes early. Setting `rule` selects only that rule's."""
+
+    rule: str | None = None
+    changes_alerts: ClassVar[bool] = True
+
+    def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
+        """End each selected snooze, which sends its alert again if it still breaches, and count them."""
+        own, outcome = processor.engine.alerts.open.get(self.subject, {}).values(), Outcome()
+        chosen = [found for found in own if found.is_snoozed and self.rule in (None, found.alert.rule)]
+        for found in chosen:
+            processor.engine.timers.end_snooze(found, now, outcome.events)
+        return outcome, Answer(len(chosen))
 
 
 class Enrol(Request):
@@ -118,7 +131,7 @@ class Erase(Request):
         store, dead_letters = processor.store, DeadLetters(processor)
         names = {*store.series(self.subject, "readings"), *processor.engine.reading_names()}
         was_known = bool(store.newest(self.subject)) or self.subject in processor.engine.roster
-        was_known = was_known or dead_letters.has(self.subject)
+        was_known = was_known or self.subject in processor.engine.alerts.open or dead_letters.has(self.subject)
         if was_known:  # a mistyped id must not be barred for good
             dead_letters.drop_unowned()
             processor.engine.erase(self.subject, now)
@@ -179,7 +192,7 @@ def _answered(outcome: Outcome) -> tuple[Outcome, Answer]:
     return outcome, Answer.of(outcome)
 
 
-AnyRequest = Post | Respond | Enrol | Erase | Recompute | Settle | Import | UndoImport
+AnyRequest = Post | Respond | EndSnooze | Enrol | Erase | Recompute | Settle | Import | UndoImport
 Ask = Callable[[list[AnyRequest]], list[Answer]]
 """Such a function has an engine carry out requests, and returns an answer for each."""
 decode_request = msgspec.msgpack.Decoder(AnyRequest).decode

@@ -11,7 +11,7 @@ from physiostream.adapters.notify.delivery import Delivery, EndpointDelivery, To
 from physiostream.adapters.notify.senders import sender_for
 from physiostream.adapters.notify.status import HEARTBEAT, Status, save, statuses
 from physiostream.adapters.store.outbox import MQTT
-from physiostream.monitor.alerts.rulebook import SILENCE_RULES
+from physiostream.monitor.alerts.default_rules import MEASURED_RULES
 from physiostream.monitor.errors import SettingsError
 from physiostream.monitor.events import Alert
 from physiostream.monitor.times import DAY
@@ -99,7 +99,7 @@ def _route(processor: "Processor", deliveries: Sequence[Delivery], alert: Alert,
 def check(config: "Config", name: str) -> None:
     """Check a subscription's rules and topic against the whole config, and raise `SettingsError` if they clash."""
     subscription, topics = config.subscriptions[name], config.mqtt.topics
-    rules = {*SILENCE_RULES, *config.rules, *(rule for plugin in plugins().values() for rule in plugin.RULES)}
+    rules = {*MEASURED_RULES, *config.rules, *(rule for plugin in plugins().values() for rule in plugin.RULES)}
     for rule in set(subscription.rules or ()) - rules:
         raise SettingsError(f"subscriptions.{name}.rules: {rule!r} is none of {', '.join(sorted(rules))}")
     if topic := subscription.topic:

@@ -92,7 +92,9 @@ def pack_samples(samples: Sequence[Sample]) -> bytes:
     """
     return _encode(
         [
-            (one.time, one.value, one.device, one.censored, one.details, one.action)
+            (one.time, one.value, one.device, one.censored, one.details, one.action, one.alert_time)
+            if one.alert_time
+            else (one.time, one.value, one.device, one.censored, one.details, one.action)
             if one.device or one.censored or one.action or one.details is not None
             else (one.time, one.value)
             for one in samples
@@ -109,7 +111,12 @@ def unpack_samples(data: bytes, subject: str, signal: str, blocks: int = 1) -> l
 @cache
 def _decoder(signal: str) -> msgspec.msgpack.Decoder[Any]:
     details = SIGNALS[signal].details
-    rest = [("censored", Any, None), ("details", details and details | None, None), ("action", Any, None)]
+    rest = [
+        ("censored", Any, None),
+        ("details", details and details | None, None),
+        ("action", Any, None),
+        ("alert_time", Any, 0),
+    ]
     row = msgspec.defstruct("Row", ["time", "value", ("device", Any, ""), *rest], array_like=True, gc=False)
     return msgspec.msgpack.Decoder(list[list[row]])  # type: ignore[valid-type]
 

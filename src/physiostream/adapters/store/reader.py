@@ -94,8 +94,8 @@ class Reader:
     def reading_events(self, subject: str, name: str, start: int = BEGINNING, end: int = END) -> Iterator[Record]:
         """Yield readings as events, each with its `model`. Of two with one time, only the later is kept."""
         held: dict[str, Record] = {}
-        for readings, made_by in self.readings(subject, name, start, end):
-            model = made_by.label
+        for readings, provenance in self.readings(subject, name, start, end):
+            model = provenance.label
             for event in readings.events():
                 event["model"] = model
                 held[event["time"]] = event

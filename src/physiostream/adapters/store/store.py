@@ -74,10 +74,10 @@ class Store(Reader):
         if merged := [*before, *samples, *after]:
             self.append_samples(merged)
 
-    def append_readings(self, readings: Readings, made_by: Provenance) -> None:
+    def append_readings(self, readings: Readings, provenance: Provenance) -> None:
         """Add a block of readings, with a record of what made them."""
         kind, rows = readings.kind, readings.rows
-        schema = self._schema_ids.get((made_by, kind)) or self._register_schema(made_by, kind)
+        schema = self._schema_ids.get((provenance, kind)) or self._register_schema(provenance, kind)
         for some in pieces(rows, _row_time):
             self._append_rows(readings.subject, kind, some, schema)
 
@@ -158,14 +158,14 @@ class Store(Reader):
         key: Key = subject, "readings", kind.name
         self._appender.append(key, first, last, len(rows), pack_rows(rows, kind), schema)
 
-    def _register_schema(self, made_by: Provenance, kind: ReadingKind) -> int:
+    def _register_schema(self, provenance: Provenance, kind: ReadingKind) -> int:
         layout = json.dumps(kind.describe())
         self.database.write(
             "INSERT INTO makers (fingerprint, name, track, version, settings, layout) VALUES (?, ?, ?, ?, ?, ?)"
             " ON CONFLICT (fingerprint, name) DO NOTHING",
-            *(made_by.fingerprint, kind.name, made_by.track, made_by.version, made_by.settings, layout),
+            *(provenance.fingerprint, kind.name, provenance.track, provenance.version, provenance.settings, layout),
         )
         sql = "SELECT id FROM makers WHERE fingerprint = ? AND name = ?"
         return self._schema_ids.setdefault(
-            (made_by, kind), self.database.read(sql, made_by.fingerprint, kind.name)[0][0]
+            (provenance, kind), self.database.read(sql, provenance.fingerprint, kind.name)[0][0]
         )

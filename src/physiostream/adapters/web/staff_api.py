@@ -13,7 +13,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import AwareDatetime, BeforeValidator
 
 from physiostream.adapters.csv_text import write_csv
-from physiostream.adapters.live.requests import Respond
+from physiostream.adapters.live.requests import EndSnooze, Respond
 from physiostream.adapters.store.chunks import Kind
 from physiostream.adapters.store.exports import COLUMNS
 from physiostream.adapters.store.reader import Reader
@@ -197,8 +197,15 @@ async def snooze(
     backend: BackendDependency,
     minutes: Annotated[int, Body(embed=True, ge=1, le=_LONGEST_SNOOZE_MINUTES)],
 ) -> None:
-    """Keep an open alert quiet for a while, unless it worsens."""
+    """Keep an open alert quiet for a while, unless it worsens or a new urgent episode begins."""
     await _respond(backend, episode, minutes * MINUTE)
+
+
+@router.delete("/api/subjects/{subject}/snoozes", status_code=204)
+async def end_snoozes(subject: str, backend: BackendDependency, rule: str | None = None) -> None:
+    """End a subject's snoozes early, or only that of one rule. An alert that still breaches is sent again."""
+    if not (await backend.ask(EndSnooze(subject, rule))).count:
+        raise HTTPException(404, "there is no such snooze; it may have ended")
 
 
 async def _respond(backend: Backend, episode: str, snooze_ms: int | None) -> None:

@@ -5,12 +5,13 @@ import re
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from physiostream.estimators.kernel import Floats, State
 from physiostream.monitor.alerts import kernels
 from physiostream.monitor.alerts.lifecycle import LIFECYCLE, Phase, Trigger
 from physiostream.monitor.alerts.rules import Quantity, Rule
-from physiostream.monitor.alerts.transitions import TRANSITION, AlertFormat, AlertKey, Transition
+from physiostream.monitor.alerts.transitions import AlertFormat, AlertKey, Transition
 from physiostream.monitor.events import SEVERITIES
 from physiostream.monitor.readings import QUALITY, SAMPLE_TIME, ReadingKind
 from physiostream.monitor.samples.signals import SIGNALS
@@ -24,7 +25,8 @@ _NEXT_PHASE = [
     [kernels.PHASES.index(LIFECYCLE.get((phase, trigger), (phase,))[0]) for trigger in map(Trigger, kernels.TRIGGERS)]
     for phase in map(Phase, kernels.PHASES)
 ]
-_UNSEEN = np.array([(kernels.RESOLVED, 0, 0, math.nan, math.nan, 0, 0, math.nan, 0)], kernels.RULE_STATE).tobytes()
+_UNSEEN = np.zeros(1, kernels.RULE_STATE)
+_UNSEEN[["score", "value", "fired_since", "worst"]] = math.nan
 _MOST_CATEGORIES = 63
 
 
@@ -35,13 +37,14 @@ class RuleState(Struct, gc=False):
     window: RateWindow
 
     @classmethod
-    def restored(cls, current: bytes = _UNSEEN, window: RateWindow | None = None) -> "RuleState":
+    def restored(cls, saved: bytes = b"", window: RateWindow | None = None) -> "RuleState":
         """Make a state from a checkpoint's parts, or by default that of a subject who has sent nothing."""
-        return cls(np.frombuffer(current, kernels.RULE_STATE).copy(), window or [])
+        whole = saved + _UNSEEN.tobytes()[len(saved) :]  # an older checkpoint lacks the last fields
+        return cls(np.frombuffer(whole, kernels.RULE_STATE).copy(), window or [])
 
-    def summary(self) -> tuple[int, int, float, float]:
-        """Return its phase and severity, and the time and score of its newest row."""
-        return self.record.item(0)[:4]  # type: ignore[no-any-return]
+    def summary(self) -> tuple[int, int, float, float, float, float]:
+        """Return its phase and severity, the time, score and value of its newest row, and its episode's start."""
+        return self.record.item(0)[:6]  # type: ignore[no-any-return]
 
 
 class RuleEvaluator:
@@ -55,13 +58,15 @@ class RuleEvaluator:
             raise ValueError(f"field: {kind.name} has no {rule.field!r}; it has {', '.join(fields)}")
         self._columns = np.array([kind.columns[path][0] for path in paths], np.int64)
         self._column = kind.columns[paths[0]][1]
-        self._sign = -1.0 if rule.below is not None or rule.falls is not None else 1.0
+        self._sign = rule.sign
         self._is_level = rule.below is not None or rule.above is not None
-        self._threshold, clear, urgent = self._levels()
+        self._threshold, clear, self._urgent = self._levels()
         scoring = kernels.CHANGES if rule.changes else kernels.AMOUNT if rule.becomes is None else kernels.BECOMES
         wanted = sum({1 << self._option(option) for option in rule.becomes or ()})
-        limits = self._sign, self._threshold, clear, urgent, rule.hold, rule.clear_hold, fresh_ms
-        self._test = np.array([(*limits, scoring, SEVERITIES.index(rule.severity), wanted, _NEXT_PHASE)], kernels.TEST)
+        limits = self._sign, self._threshold, clear, self._urgent, rule.hold, rule.clear_hold, fresh_ms
+        steadies = scoring == kernels.AMOUNT and rule.clear is not None and "clear_hold" not in rule.model_fields_set
+        severity = SEVERITIES.index(rule.severity)
+        self._test = np.array([(*limits, scoring, severity, steadies, wanted, _NEXT_PHASE)], kernels.TEST)
         self.state_key = repr((name, kind.name, rule.field, scoring, self._sign, rule.per))
         """The key of its saved states. They outlast a change of its levels, but not of what it measures."""
         self.alert_format = AlertFormat(
@@ -85,13 +90,31 @@ class RuleEvaluator:
 
     def is_breaching(self, rule_state: RuleState) -> bool:
         """Return whether it fires with its newest value past the threshold, and not only short of clearing."""
-        phase, _, _, score = rule_state.summary()
+        phase, _, _, score, _, _ = rule_state.summary()
         return phase == kernels.FIRING and score > self._threshold
+
+    def is_urgent(self, rule_state: RuleState) -> bool:
+        """Return whether its newest value is urgent, and not only an earlier one of the episode."""
+        _, _, _, score, _, _ = rule_state.summary()
+        return self.is_breaching(rule_state) and (score > self._urgent or self.rule.severity == "urgent")
 
     def current(self, rule_state: RuleState) -> Transition:
         """Return `rule_state` as a transition at its newest row."""
-        kernels.describe(rule_state.record, rows := np.empty((1, TRANSITION.width)), 0)
-        return self.alert_format.transition(rows[0].tolist())
+        kernels.describe(rule_state.record, rows := np.empty((1, kernels.WIDTH)), 0)
+        return self.transition(rows[0].tolist())
+
+    def transition(self, row: list[float]) -> Transition:
+        """Return the transition in one of the kernel's rows, with its episode's worst value if that is urgent."""
+        transition = self.alert_format.transition(row)
+        if transition.severity != "urgent":
+            return transition
+        worst_row = [
+            row[kernels.WORST_TIME],
+            *row[QUALITY : kernels.SEVERITY + 1],
+            *row[kernels.WORST_VALUE : kernels.WORST_TIME],
+            0,
+        ]
+        return replace(transition, worst=self.alert_format.transition(worst_row))
 
     def _rates(self, window: RateWindow, rows: Floats, per_ms: int) -> Floats:
         """Return `rows` with each value replaced by its furthest move within `per_ms`."""
@@ -103,9 +126,8 @@ class RuleEvaluator:
             while window and time - window[0][0] > 1.05 * per_ms:  # sensors' intervals jitter
                 del window[0]
             moves.append(value - window[0][1] if window else 0.0)
-            while (
-                window and self._sign * window[-1][1] >= self._sign * value
-            ):  # keeps the window's furthest value first
+            # This keeps the window's furthest value first.
+            while window and self._sign * window[-1][1] >= self._sign * value:
                 window.pop()
             window.append((time, value))
         rows = rows.copy()

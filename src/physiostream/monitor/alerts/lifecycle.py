@@ -20,13 +20,14 @@ class Trigger(StrEnum):
 
     BREACH = auto()
     FIRE = auto()  # the breach has lasted for the rule's hold time
-    WORSEN = auto()  # its severity rose
+    WORSEN = auto()  # its severity rose, or it is urgent and either new or markedly worse
     CLEAR = auto()
     ACKNOWLEDGE = auto()
     SNOOZE = auto()
     SNOOZE_ENDED = auto()
     REPEAT = auto()
     ESCALATION = auto()
+    REMINDER = auto()  # it has lasted since it was acknowledged
 
 
 NOTIFY, QUIET = True, False
@@ -43,6 +44,7 @@ LIFECYCLE: dict[tuple[Phase, Trigger], tuple[Phase, bool]] = {
     (Phase.FIRING, Trigger.SNOOZE): (Phase.SNOOZED, QUIET),
     (Phase.FIRING, Trigger.CLEAR): (Phase.RESOLVED, NOTIFY),
     (Phase.ACKNOWLEDGED, Trigger.WORSEN): (Phase.FIRING, NOTIFY),
+    (Phase.ACKNOWLEDGED, Trigger.REMINDER): (Phase.FIRING, NOTIFY),
     (Phase.ACKNOWLEDGED, Trigger.SNOOZE): (Phase.SNOOZED, QUIET),
     (Phase.ACKNOWLEDGED, Trigger.CLEAR): (Phase.RESOLVED, NOTIFY),
     (Phase.SNOOZED, Trigger.WORSEN): (Phase.FIRING, NOTIFY),

@@ -10,9 +10,8 @@ from physiostream.monitor.alerts.signal_track import SignalTrack
 from physiostream.monitor.errors import SettingsError
 from physiostream.monitor.events import Record
 from physiostream.monitor.samples.signals import SIGNALS
+from physiostream.monitor.times import MINUTE
 from physiostream.monitor.track import RuleTables, Track
-
-SILENCE_RULES: RuleTables = {"sensor_silent": {"silent": True, "message": "The sensor is silent"}}
 
 
 class RuleSet:
@@ -21,8 +20,11 @@ class RuleSet:
     def __init__(self) -> None:
         self.rules: dict[str, Rule] = {}
         self.silence: list[tuple[str, Rule]] = []
+        self.refusals: list[tuple[str, Rule]] = []
         self.evaluators: dict[str, list[tuple[int, RuleEvaluator]]] = {}
         """By track: the index of the reading, and a rule on it."""
+        self.tracks: dict[str, str] = {}
+        """By the text of an alert's key, the track whose rows its rule reads."""
 
 
 class RuleBook:
@@ -34,9 +36,8 @@ class RuleBook:
         measured = [SignalTrack(name, hears_standby=True) for name in plain]
         self._rate_sources = {name: (SignalTrack(name, hears_standby=False), 0) for name in plain}
         self._sources |= {track.signals[0]: (track, 0) for track in measured}
-        # A default rule goes when its track is turned off.
-        self._tables = {name: table for name, table in defaults.items() if table["on"] in self._sources}
-        self._tables |= SILENCE_RULES
+        # A default rule on a reading goes when that reading's track is turned off.
+        self._tables = {name: table for name, table in defaults.items() if table.get("on") in (None, *self._sources)}
         self._tables |= {name: self._tables.get(name, {}) | table for name, table in configured.items()}
         self._sets: dict[tuple[str | None, str | None], RuleSet] = {}
         self._sets[None, None] = self._compile(None, None)
@@ -44,9 +45,9 @@ class RuleBook:
         self._groups = {group for table in self._tables.values() for group in table.get("groups", ())}
         for subject, group in self._overridden():
             self.for_subject(subject, group)
-        rule_states = {track for rules in self._sets.values() for track in rules.evaluators}
+        in_use = {track for rules in self._sets.values() for track in rules.evaluators}
         measured += [track for track, _ in self._rate_sources.values()]
-        self.measured = [track for track in measured if track.name in rule_states]
+        self.signal_tracks = [track for track in measured if track.name in in_use]
 
     def for_subject(self, subject: str | None, group: str | None) -> RuleSet:
         """Return the rules of a subject, who may be in a group."""
@@ -72,7 +73,8 @@ class RuleBook:
         return rules
 
     def _add(self, rules: RuleSet, name: str, rule: Rule) -> None:
-        known = SIGNALS.keys() | {""} if rule.silent else self._sources.keys()
+        streams = [signal.name for signal in SIGNALS.values() if signal.streams]
+        known = ["", *streams] if rule.stuck else ["", *SIGNALS] if rule.silent or rule.refused else self._sources
         if not rule.enabled:
             return
         if rule.on not in known:
@@ -80,11 +82,21 @@ class RuleBook:
         rules.rules[name] = rule
         if rule.silent:
             rules.silence.append((name, rule))
-            return
-        track, index = (rule.per and self._rate_sources.get(rule.on)) or self._sources[rule.on]
+        elif rule.refused:
+            rules.refusals.append((name, rule))
+        else:
+            for source in [rule.on] if rule.on else streams:
+                self._add_evaluator(rules, name, rule, source)
+
+    def _add_evaluator(self, rules: RuleSet, name: str, rule: Rule, source: str) -> None:
+        track, index = (rule.per and self._rate_sources.get(source)) or self._sources[source]
+        if rule.stuck:
+            rule = rule.model_copy(update={"field": "unchanged", "above": f"{rule.stuck / MINUTE} min"})
         kind = track.readings[index]
         fresh_ms = SIGNALS[track.fresh_as.get(kind.name, track.signals[0])].fresh_ms
-        rules.evaluators.setdefault(track.name, []).append((index, RuleEvaluator(name, rule, kind, fresh_ms)))
+        evaluator = RuleEvaluator(name, rule, kind, fresh_ms)
+        rules.evaluators.setdefault(track.name, []).append((index, evaluator))
+        rules.tracks[evaluator.alert_key("").text] = track.name
 
 
 def _override(table: Record, subject: str | None, group: str | None) -> tuple[Record, str]:

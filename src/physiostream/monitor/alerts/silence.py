@@ -81,13 +81,18 @@ class SilenceDetector:
         """Record that the engine could receive nothing before `now`, so that no device is blamed for it."""
         self._listening_since = now
 
+    def step_back(self, by_ms: int) -> None:
+        """Follow a wall clock that has stepped back, so that no silence is noticed later for it."""
+        self._listening_since -= by_ms
+        self._due = dict.fromkeys(self._due, BEGINNING)
+
     def observe(self, samples: Sequence[Sample], newest: dict[str, int], now: int) -> None:
         """Take one subject's new, ordered samples. `newest` is the time of each signal before them."""
         for signal, part in by_signal(samples).items():
             self._observe_signal(part, newest.get(signal, BEGINNING), now)
 
     def observe_on_event_time(self, samples: Sequence[Sample], newest: dict[str, int], events: list[Event]) -> None:
-        """Hear one subject's new, ordered samples, and judge it on its own clock. It may change `newest`.
+        """Take one subject's new, ordered samples, and judge it on its own clock. It may change `newest`.
 
         That clock stands still while the engine hears nothing, so there is no grace period.
         """
@@ -146,13 +151,13 @@ class SilenceDetector:
                 STREAMS.put(self._log, subject, signal.name, True)
         if stream.last is None or subject in self._alerts.open:
             self._due[subject] = BEGINNING
-        stream.last = max(newest_before, samples[-1].time)
+        stream.last = max(stream.last or BEGINNING, min(newest_before, now), samples[-1].time)
 
     def _check_points(self, samples: Sequence[Sample], newest: dict[str, int]) -> Iterator[int]:
         """Yield how many of `samples` have come whenever a gap outlasts its limit, and when it ends."""
         subject, parts = samples[0].subject, by_signal(samples)
-        rule_states = {*self._streams.get(subject, ()), *(signal for signal in parts if SIGNALS[signal].streams)}
-        for signal, (_, rule) in product(rule_states, self._rules(subject).silence):
+        followed = {*self._streams.get(subject, ()), *(signal for signal in parts if SIGNALS[signal].streams)}
+        for signal, (_, rule) in product(followed, self._rules(subject).silence):
             limit_ms = _limit_ms(rule, signal)
             times = [newest.get(signal, BEGINNING), *map(_time, parts.get(signal, ())), END]
             for turn in [turn for a, b in pairwise(times) if b - a > limit_ms for turn in (a + limit_ms + 1, b)]:
@@ -169,10 +174,9 @@ class SilenceDetector:
                 limit_ms = _limit_ms(rule, signal)
                 if stream.last is None:
                     stream.last = self._log.newest(subject).get(signal, BEGINNING)
-                last, key = (
-                    self._counted_from(subject, signal, stream, now),
-                    AlertKey(subject, name, signal, rule),
-                )
+                stream.last = min(stream.last, now)  # a time that is ahead must not put off the alert
+                key = AlertKey(subject, name, signal, rule)
+                last = self._counted_from(subject, signal, stream, now)
                 found, due = self._alerts.find(key), min(due, now + min(_RECHECK_MS, limit_ms // 2))
                 if found and now - last <= limit_ms:
                     self._alerts.apply(key, Transition(False, now, last, rule.severity), now, events)

@@ -41,6 +41,10 @@ class Transition(Struct, frozen=True, gc=False):
     """The value in words."""
     reopened: int = 0
     """How many episodes before this one began at the same time, as when five assays share it."""
+    worst: "Transition | None" = None
+    """An urgent episode at its worst value so far."""
+    note: str = ""
+    """A further sentence for whoever gets the alert. It holds no measured value."""
 
 
 class AlertKey(Struct, frozen=True, gc=False):
@@ -73,11 +77,15 @@ class AlertKey(Struct, frozen=True, gc=False):
         whose = hashlib.blake2s(f"{self.subject}/{self.text}".encode(), digest_size=6).hexdigest()
         return f"{transition.since:x}{whose}{'r' * transition.reopened}"
 
-    def alert(self, transition: Transition, episode: str, *, withdrawn: bool = False, message: str = "") -> Alert:
+    def alert(
+        self, transition: Transition, episode: str, *, withdrawn: bool = False, past: bool = False, message: str = ""
+    ) -> Alert:
         """Return the event for a transition. `message` stands in for that of the rule."""
         state: Literal["firing", "resolved"] = "firing" if transition.firing else "resolved"
         what = message or (self.rule and self.rule.message) or self.name.replace("_", " ").capitalize()
-        summary = what if transition.firing else f"{'Withdrawn' if withdrawn else 'Resolved'}: {what}"
+        ending = "Past, and already over" if past else "Withdrawn" if withdrawn else "Resolved"
+        summary = what if transition.firing else f"{ending}: {what}"
+        note = f". {transition.note}" if transition.note else ""
         return Alert(
             id=f"{episode}-{transition.severity if transition.firing else state}",
             episode=episode,
@@ -86,12 +94,13 @@ class AlertKey(Struct, frozen=True, gc=False):
             state=state,
             severity=transition.severity,
             time=to_datetime(transition.time),
-            message=f"{summary} ({transition.detail})" if transition.detail else summary,
-            summary=summary,
+            message=(f"{summary} ({transition.detail})" if transition.detail else summary) + note,
+            summary=summary + note,
             since=to_datetime(transition.since),
             source=self.source,
             value=transition.value,
             withdrawn=withdrawn,
+            past=past,
         )
 
 
@@ -108,7 +117,7 @@ class AlertFormat(Struct, frozen=True, cache_hash=True):
 
     def transition(self, row: list[float]) -> Transition:
         """Return the transition in one row."""
-        time, _, firing, since, severity, value, remark, reopened = row
+        time, _, firing, since, severity, value, remark, reopened, *_ = row
         shown, detail = None, _REMARKS[int(remark)]
         if not isnan(value) and self.test != "category":
             style = f"{'+' if self.test == 'rate' else ''}{'.3g' if abs(value) < 100 else '.0f'}"

@@ -5,5 +5,5 @@
 3. `admission.py` checks who may send and for which times, using the `roster.py`.
 4. `duplicates.py` compares the sample with those in the log, and stores it if it is new.
 
-Each refusal becomes a `Reject` event and sinks nothing else. `receipts.py` then tells devices what was stored.
+Each refusal becomes a `Reject` event and affects no other sample. `receipts.py` tells devices what was stored.
 """

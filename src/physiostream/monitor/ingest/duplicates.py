@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.samples.sample import Sample
 from physiostream.monitor.state.log import Log
 from physiostream.monitor.times import stamp
 
-# Arrival order must not matter, so a correction beats the original and a retraction beats both.
+# Whichever arrives first, a correction beats the original and a retraction beats both. Of two originals the first to
+# arrive stands, and of two corrections the last.
 _PRECEDENCE = {None: 0, "correct": 1, "retract": 2}
 
 
@@ -20,13 +23,19 @@ def store_new(log: Log, samples: Sequence[Sample], newest: int, outcome: Outcome
     if first.time > newest and (first is last or len({one.time for one in samples}) == len(samples)):
         log.append_samples(samples)
         return samples
-    logged = {(one.time, one.device): one for one in log.samples(first.subject, first.signal, first.time, last.time)}
+    end = last.time + 1
+    logged = {(one.time, one.device): one for one in log.samples(first.subject, first.signal, first.time, end)}
     changed: dict[tuple[int, str], Sample] = {}
     for sample in samples:
         identity = sample.time, sample.device
         known = logged.get(identity)
-        if known is None or _supersedes(sample, known):
+        if known and _is_from_another_clock(sample, known):
+            sample = replace(sample, time=sample.time + 1)
+            known = logged.get(identity := (sample.time, sample.device))
+        if known is None:
             logged[identity] = changed[identity] = sample
+        elif _supersedes(sample, known):
+            logged[identity] = changed[identity] = replace(sample, alert_time=known.alert_time)
         elif sample.action is None and known.action is None and not _agree(sample, known):
             advice = 'send it with "action": "correct" to replace that'
             message = f"{sample.signal} at {stamp(sample.time)} is already stored with another value; {advice}"
@@ -34,8 +43,8 @@ def store_new(log: Log, samples: Sequence[Sample], newest: int, outcome: Outcome
         else:
             outcome.duplicates += 1
     if changed:
-        log.replace_samples(first.subject, first.signal, first.time, last.time, [logged[key] for key in sorted(logged)])
-    return list(changed.values())
+        log.replace_samples(first.subject, first.signal, first.time, end, [logged[key] for key in sorted(logged)])
+    return [changed[identity] for identity in sorted(changed)]
 
 
 def remove(log: Log, samples: Sequence[Sample]) -> list[Sample]:
@@ -55,6 +64,12 @@ def is_corrected_otherwise(log: Log, sample: Sample) -> bool:
     """Return whether `sample` would replace a correction."""
     logged = log.samples(sample.subject, sample.signal, sample.time, sample.time) if sample.action else ()
     return any(known.device == sample.device and _corrects_again(sample, known) for known in logged)
+
+
+def _is_from_another_clock(sample: Sample, known: Sample) -> bool:
+    """Return whether two values share a time only because the clock was wrong for one. Both are kept, 1 ms apart."""
+    is_edit = sample.action or known.action
+    return bool(sample.alert_time) != bool(known.alert_time) and not is_edit and not _agree(sample, known)
 
 
 def _supersedes(sample: Sample, known: Sample) -> bool:

@@ -14,6 +14,7 @@ from physiostream.monitor.ingest.formats.mapping import DeviceMapping, mapped_it
 from physiostream.monitor.ingest.receipts import receipts
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.samples.sample import SUBJECT_ID, RefusedError, Sample, checked_subject, parse_sample
+from physiostream.monitor.samples.signals import SIGNALS
 from physiostream.monitor.topics import Topics
 
 MAX_SAMPLES_A_MESSAGE = 100_000
@@ -66,6 +67,7 @@ class Intake:
         if batch.clockless:
             self._boots.save(outcome)
         outcome.events += list(receipts(self._engine.log, batch.samples, outcome.events))
+        self._engine.refusals.observe(outcome, now)
         return outcome
 
     def _refuse_second_corrections(self, batch: _Batch) -> None:
@@ -143,4 +145,5 @@ def _set_aside(record: Any, subject: str | None, error: RefusedError, where: str
             error = its_error
     device, boot = (text[:128] if isinstance(text := record.get(key), str) else "" for key in ("device", "boot"))
     seq = number if type(number := record.get("seq")) is int and 0 <= number <= 2**53 else None
-    batch.rejects.append(Reject(subject, error.reason, str(error), where, device, boot, seq))
+    signal = name if isinstance(name := record.get("signal"), str) and name in SIGNALS else ""
+    batch.rejects.append(Reject(subject, error.reason, str(error), where, device, boot, seq, signal))

@@ -68,13 +68,15 @@ class Sample(Struct, frozen=True, gc=False):
     """The true value lies on this side of `value`."""
     details: Any = None
     action: Action | None = None
+    alert_time: int = 0
+    """If its clock was wrong, the time at which the rules on measured values take it. The engine sets this."""
     seq: int | None = None
     boot: str = ""
     """`seq` and `boot` serve receipts, and are not stored."""
 
     def reject(self, reason: str, message: str) -> Reject:
         """Return the event that says why this sample was refused."""
-        return Reject(self.subject, reason, message, None, self.device, self.boot, self.seq)
+        return Reject(self.subject, reason, message, None, self.device, self.boot, self.seq, self.signal)
 
 
 def parse_sample(record: object, subject: str | None = None) -> Sample:
@@ -103,7 +105,7 @@ def to_sample(message: Message, signal: Signal, subject: str, details: Struct | 
     elif details is None:
         value, censored = _measurement(message, signal)
     device, boot = message.device or "", message.boot or ""
-    return Sample(subject, signal.name, time, value, device, censored, details, action, message.seq, boot)
+    return Sample(subject, signal.name, time, value, device, censored, details, action, 0, message.seq, boot)
 
 
 def sender(named: str | None, subject: str | None) -> str:

@@ -34,6 +34,12 @@ class Signal:
         """The gap after which another device takes over. It is under the silence limit, and over 15 minutes."""
         return self.fresh_ms * 2 // 3 if self.streams else 0
 
+    @property
+    def measurable(self) -> tuple[float, float]:
+        """The values between these are measurements. At or beyond them, a sensor may only mean Low or High."""
+        floor, ceiling = self.sensor_range or (self.low, self.high)
+        return floor, 0.999 * ceiling  # in mmol/L, High is written as 22.2, which is a little under 400 mg/dL
+
     def factor(self, unit: str) -> float | None:
         """Return the factor that turns a value in `unit` into the stored unit, or None for a wrong unit."""
         if unit == self.unit:
@@ -48,6 +54,8 @@ def _molecule(grams_per_mole: float) -> Units:
 
 
 APPETITE_SCALES = ("hunger", "fullness", "satiety", "desire_to_eat")
+STUCK_MINUTES = 180
+"""A stream that repeats one value for longer is stuck. In 727,000 real glucose samples, the longest run was 135."""
 _LAB_FRESH_MS = 30 * DAY  # results come back days after the draw, and still describe the person
 
 # The ranges are wide on purpose: they catch a wrong unit or a broken sensor, never an ill person.

@@ -50,7 +50,7 @@ class Log(NoteWriter, Protocol):
     def replace_samples(self, subject: str, signal: str, start: int, end: int, samples: Sequence[Sample]) -> None:
         """Put `samples` in the place of those from `start` to `end`."""
 
-    def append_readings(self, readings: Readings, made_by: Provenance) -> None:
+    def append_readings(self, readings: Readings, provenance: Provenance) -> None:
         """Add readings, with what made them."""
 
     def drop_readings(self, subject: str, name: str, since: int) -> int | None:

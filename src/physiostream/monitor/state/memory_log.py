@@ -56,7 +56,7 @@ class MemoryLog:
         if not self._history:
             del kept[:-1]
 
-    def append_readings(self, readings: Readings, made_by: Provenance) -> None:
+    def append_readings(self, readings: Readings, provenance: Provenance) -> None:
         """Do nothing, since the caller has the readings in its outcome."""
 
     def drop_readings(self, subject: str, name: str, since: int) -> int | None:

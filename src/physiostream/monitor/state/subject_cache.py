@@ -71,13 +71,14 @@ class SubjectCache:
         saved = self._log.checkpoint(name, track.name, END) if has_history else None
         runner = TrackRunner(spec, name, subject.rules.evaluators.get(track.name, ()), saved)
         try:
-            for _ in runner.catch_up(self._log) if has_history else ():
+            for _ in runner.catch_up(self._log, now) if has_history else ():
                 pass  # their readings are stored already, perhaps by another version
         except TrackError as error:
             events.append(self.quarantine(subject, spec, min(since, runner.position[0]), error, now))
             return None
         # If its newest samples were taken out, new readings will land among theirs until the rebuild.
         self._marks.extend_back(name, track.name, runner.position[0])
+        self._marks.hold(runner, runner.held_from, now)
         subject.runners[track.name] = runner
         return runner
 

@@ -17,6 +17,7 @@ from physiostream.monitor.samples.sample import Sample
 from physiostream.monitor.samples.signals import SIGNALS
 from physiostream.monitor.state.log import Log, Provenance
 from physiostream.monitor.state.sample_columns import SampleColumns
+from physiostream.monitor.state.wrong_clocks import is_ahead, logged_at_alert_times
 from physiostream.monitor.times import BEGINNING, END
 from physiostream.monitor.track import Block, Track, sample_order
 
@@ -34,13 +35,15 @@ class TrackSpec:
 
     def __init__(self, track: Track, *, stored: bool) -> None:
         self.track, self.stored = track, stored
+        self.takes_alert_times = track.hears_standby and not stored
+        """Whether it serves the rules on measured levels, which take a sample from a wrong clock when it arrives."""
         self.takeover_ms = {name: 0 if track.hears_standby else SIGNALS[name].takeover_ms for name in track.signals}
         self.channels = np.array([track.signals.index(name) if name in track.signals else -1 for name in SIGNALS])
         settings = json.dumps(dict(track.settings), sort_keys=True)
         fresh = track.start()
         layouts = [kind.describe() for kind in track.readings]
         described = repr((track.name, track.version, settings, layouts, fresh.dtype.descr, fresh.shape))
-        self.made_by = Provenance(
+        self.provenance = Provenance(
             track.name, track.version, settings, hashlib.sha256(described.encode()).hexdigest()[:12]
         )
 
@@ -96,6 +99,8 @@ class TrackRunner:
         """For each rule: the index of its reading, its evaluator, and where this subject stands with it."""
         self._saved_count, self._saved_number = start.count, start.number
         self._last_provisional = b""
+        self.held_from = END
+        """The time of the first sample that `catch_up` left out because its time has not come."""
 
     def would_change(self, late: Sample) -> bool:
         """Return whether a sample from before `position` matters. A standby device's does not."""
@@ -107,9 +112,8 @@ class TrackRunner:
     def advance(self, columns: SampleColumns) -> Step | None:
         """Run samples from after `position`. Return None if the track takes none of them."""
         samples = columns.samples
-        if (
-            columns.is_one_run
-        ):  # once its first sample is taken so are the rest, and only the last moves the active device
+        if columns.is_one_run:
+            # Once the first sample is taken so are the rest, and only the last moves the active device.
             taken = samples if self._take(samples[:1]) and self._take(samples[-1:]) else self._take(samples)
         else:
             taken = self._take(samples)
@@ -131,10 +135,10 @@ class TrackRunner:
             raise TrackError(type(error).__name__) from error
         return Step(rows, changes)
 
-    def catch_up(self, log: Log) -> Iterator[Step]:
+    def catch_up(self, log: Log, now: int) -> Iterator[Step]:
         """Run the log's samples from after `position`."""
         start = self.position
-        logged = [log.samples(self.subject, signal, start[0], END) for signal in self.spec.track.signals]
+        logged = [self._logged(log, signal, start[0], now) for signal in self.spec.track.signals]
         samples = dropwhile(lambda sample: sample_order(sample) <= start, heapq.merge(*logged, key=sample_order))
         while some := list(islice(samples, _SAMPLES_AT_ONCE)):
             if step := self.advance(SampleColumns.of(some)):
@@ -163,11 +167,21 @@ class TrackRunner:
         rule_states = {
             evaluator.state_key: (its.record.tobytes(), its.window) for _, evaluator, its in self.rule_states
         }
-        fingerprint, state = self.spec.made_by.fingerprint, self.state.tobytes()
+        fingerprint, state = self.spec.provenance.fingerprint, self.state.tobytes()
         saved = Checkpoint(fingerprint, number, self.count, self.position, state, self.active_devices, rule_states)
         # Slots rotate like the Towers of Hanoi: a few checkpoints reach all the way back, and are dense near now.
         slot = (number & -number).bit_length()
         log.save_checkpoint(self.subject, self.spec.track.name, slot, self.position[0], msgspec.msgpack.encode(saved))
+
+    def _logged(self, log: Log, signal: str, start: int, now: int) -> Iterator[Sample]:
+        if self.spec.takes_alert_times:
+            yield from logged_at_alert_times(log, self.subject, signal, start)
+            return
+        for sample in log.samples(self.subject, signal, start, END):
+            if sample.alert_time and is_ahead(sample, now):
+                self.held_from = min(self.held_from, sample.time)
+            else:
+                yield sample
 
     def _take(self, samples: Sequence[Sample]) -> list[Sample]:
         """Return the samples of this track's signals; of a streamed signal, only one device's at a time."""
@@ -193,4 +207,4 @@ def _decode(saved: bytes | None, spec: TrackSpec) -> Checkpoint | None:
         checkpoint = msgspec.msgpack.decode(saved or b"", type=Checkpoint)
     except msgspec.DecodeError:
         return None
-    return checkpoint if checkpoint.fingerprint == spec.made_by.fingerprint else None
+    return checkpoint if checkpoint.fingerprint == spec.provenance.fingerprint else None

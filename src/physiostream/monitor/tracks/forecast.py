@@ -18,25 +18,12 @@ HORMONES = ("glp1", "cck", "pyy", "ghrelin", "insulin")
 FORECAST_SIGNALS = ("glucose", *HORMONES)
 
 RULES: RuleTables = {
-    "glucose_low": {
-        "on": "glucose",
-        "below": "70 mg/dL",
-        "urgent": "54 mg/dL",
-        "clear": "75 mg/dL",
-        "message": "Glucose is low",
-    },
     "glucose_low_predicted": {
         "on": "glucose_forecast",
         "below": "70 mg/dL",
         "within": "30 min",
         "clear": "80 mg/dL",
         "message": "Glucose is forecast to be low",
-    },
-    "glucose_high": {
-        "on": "glucose",
-        "above": "250 mg/dL",
-        "clear": "220 mg/dL",
-        "message": "Glucose is high",
     },
 }
 

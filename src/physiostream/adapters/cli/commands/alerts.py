@@ -30,7 +30,7 @@ def list_alerts(
     deliveries: Annotated[bool, typer.Option("--deliveries", help="Each subscription's deliveries instead.")] = False,
     style: FormatOption = Format.table,
 ) -> None:
-    """Show the open alerts, and any deliveries that wait or fail."""
+    """Show the open alerts and snoozes, and any deliveries that wait or fail."""
     from physiostream.adapters.notify import status
     from physiostream.adapters.store import listings
     from physiostream.adapters.store.exports import COLUMNS
@@ -64,7 +64,7 @@ def ack(
     data: LocationOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Stop an alert's repeats and escalation. It is sent again only if it gets worse."""
+    """Stop an alert's repeats and escalation. It is sent again if it gets worse, or stays urgent."""
     log.info("acknowledged: %d", _respond(data, config, subject, rule, episode, None))
 
 
@@ -77,7 +77,7 @@ def snooze(
     data: LocationOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Keep an alert quiet for a while, unless it gets worse."""
+    """Keep an alert quiet for a while, unless it gets worse or a new urgent episode begins."""
     from physiostream.monitor.times import DAY, parse_duration
 
     try:
@@ -87,6 +87,22 @@ def snooze(
     if not 0 < snooze_ms <= 366 * DAY:
         raise UserError("--for: must be longer than 0 s, and a year at most")
     log.info("snoozed for %s: %d", duration, _respond(data, config, subject, rule, episode, snooze_ms))
+
+
+@alerts.command()
+def unsnooze(
+    subject: SubjectArgument, rule: RuleArgument = None, data: LocationOption = None, config: ConfigOption = None
+) -> None:
+    """End a snooze early. The alert is sent again if it still breaches."""
+    from physiostream.adapters.live.requests import EndSnooze
+    from physiostream.adapters.runtime.engine_access import engine_at
+    from physiostream.adapters.store.location import location_of
+
+    with engine_at(location_of(data), config) as ask:
+        count = ask([EndSnooze(subject, rule)])[0].count
+    if not count:
+        raise UserError(f"{subject!r} has no such snooze; see `physiostream alerts list`")
+    log.info("snoozes ended: %d", count)
 
 
 @alerts.command()
