@@ -57,6 +57,17 @@ class Timeline:
         told = self.keep(self.engine.tick(self.now))
         return told + self.keep(self.engine.settle(self.now))
 
+    def open_alert(self, rule="glucose_low"):
+        return next((one for one in self.engine.alerts.all_open() if one.alert.rule == rule), None)
+
+    def acknowledge(self):
+        self.engine.alerts.acknowledge(self.open_alert(), self.now)
+        self.store.commit()
+
+    def snooze(self, until=1440):
+        self.engine.alerts.snooze(self.open_alert(), at(until), self.now)
+        self.store.commit()
+
     def keep(self, outcome):
         self.store.commit()
         self.events += (records := outcome.records())

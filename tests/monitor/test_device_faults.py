@@ -17,12 +17,6 @@ def reasons(line):
     return [reject["reason"] for reject in line.told("reject")]
 
 
-def snooze(line, until, rule="glucose_low"):
-    (found,) = [found for found in line.engine.alerts.open["p01"].values() if found.alert.rule == rule]
-    line.engine.alerts.snooze(found, at(until), line.now)
-    line.store.commit()
-
-
 @pytest.mark.parametrize("clock", ["wall", "samples"])
 def test_a_sample_far_ahead_or_in_1970_is_refused_and_everybody_goes_on(clock):
     line = Timeline(clock=clock)
@@ -190,7 +184,7 @@ def test_a_value_that_hovers_at_the_threshold_is_one_alert(line):
 
 def test_a_snoozed_alert_that_breaches_again_is_quiet_unless_it_worsens(line):
     line.stream([60])
-    snooze(line, until=120)
+    line.snooze(until=120)
     line.restart()
     line.stream([100, 60, 62], start=5)
     assert line.alerts() == [FIRING, RESOLVED]
@@ -201,7 +195,7 @@ def test_a_snoozed_alert_that_breaches_again_is_quiet_unless_it_worsens(line):
 @pytest.mark.parametrize(("more", "words"), [(0, "no recent data"), (12, "64 mg/dL")])
 def test_a_snooze_ends_with_the_present_value_or_says_that_there_is_none(line, more, words):
     line.stream([60])
-    snooze(line, until=62)
+    line.snooze(until=62)
     line.stream([64] * more, start=5)
     line.restart()
     line.wait(until=63)

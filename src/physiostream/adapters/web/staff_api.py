@@ -32,6 +32,7 @@ _LONGEST_PAGE = 10_000
 _LONGEST_SNOOZE_MINUTES = 30 * 24 * 60
 
 SubjectId = Annotated[str, Path(pattern=f"^{SUBJECT_ID.pattern}$")]
+AlertSubject = Annotated[str, Path(pattern=f"^({SUBJECT_ID.pattern}|{COHORT})$")]
 OfSubject = Annotated[str | None, Query(pattern=f"^({SUBJECT_ID.pattern}|{COHORT})$", description="Only this one's.")]
 Time = Annotated[
     AwareDatetime | None,
@@ -202,7 +203,7 @@ async def snooze(
 
 
 @router.delete("/api/subjects/{subject}/snoozes", status_code=204)
-async def end_snoozes(subject: str, backend: BackendDependency, rule: str | None = None) -> None:
+async def end_snoozes(subject: AlertSubject, backend: BackendDependency, rule: str | None = None) -> None:
     """End a subject's snoozes early, or only that of one rule. An alert that still breaches is sent again."""
     if not (await backend.ask(EndSnooze(subject, rule))).count:
         raise HTTPException(404, "there is no such snooze; it may have ended")

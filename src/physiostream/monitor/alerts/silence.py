@@ -142,8 +142,9 @@ class SilenceDetector:
             if not signal.streams or samples[-1].time < now - signal.fresh_ms:
                 return
             stream = self._streams.setdefault(subject, {})[signal.name] = _Stream(None, 0)
+        before = max(stream.last or BEGINNING, min(newest_before, now))  # the log's newest may be from a wrong clock
         if stream.run < STREAMING_AFTER and signal.streams and samples[-1].time >= now - signal.fresh_ms:
-            last = newest_before
+            last = before
             for sample in samples[-STREAMING_AFTER:]:
                 stream.run = stream.run + 1 if sample.time - last <= signal.fresh_ms else 1
                 last = sample.time
@@ -151,7 +152,7 @@ class SilenceDetector:
                 STREAMS.put(self._log, subject, signal.name, True)
         if stream.last is None or subject in self._alerts.open:
             self._due[subject] = BEGINNING
-        stream.last = max(stream.last or BEGINNING, min(newest_before, now), samples[-1].time)
+        stream.last = max(before, samples[-1].time)
 
     def _check_points(self, samples: Sequence[Sample], newest: dict[str, int]) -> Iterator[int]:
         """Yield how many of `samples` have come whenever a gap outlasts its limit, and when it ends."""

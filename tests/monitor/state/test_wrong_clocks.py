@@ -1,0 +1,107 @@
+"""A wrong clock, the device's or the engine's, loses no sample and hides no low."""
+
+import pytest
+from timeline import Timeline, at, glucose
+
+from physiostream.monitor.samples.sample import parse_sample
+from physiostream.monitor.times import stamp
+
+WARNING, URGENT = ("firing", "warning"), ("firing", "urgent")
+
+
+@pytest.fixture
+def line():
+    return Timeline()
+
+
+def stream(line, values, start, device_off=0, engine_off=0):
+    """Send glucose every five minutes from the true minute `start`, with each clock out by some minutes."""
+    for step, value in enumerate(values):
+        line.send(glucose(start + 5 * step + device_off, value), now=start + 5 * step + engine_off)
+        line.wait()
+
+
+def forecast_times(line):
+    return [reading["time"] for reading in line.stored("readings", name="glucose_forecast")]
+
+
+@pytest.mark.parametrize("off", [-720, -60, -20, 10, 60, 720])
+@pytest.mark.parametrize("whose", ["device_off", "engine_off"])
+def test_a_clock_that_jumps_loses_no_sample_and_a_live_low_is_sent(line, whose, off):
+    stream(line, range(100, 116), 0)
+    stream(line, [91, 92, 93, 65], 80, **{whose: off})
+    assert line.alerts() == [WARNING]
+    stream(line, [45], 100, **{whose: off})
+    assert line.alerts() == [WARNING, URGENT]
+    stream(line, range(120, 140), 105)
+    assert line.alerts()[-1] == ("resolved", "urgent")
+    stream(line, [44], 205)
+    assert line.alerts()[-1] == URGENT
+    assert len(line.stored("samples")) == 16 + 5 + 20 + 1
+
+
+@pytest.mark.parametrize(("off", "words"), [(-60, "1 h behind"), (90, "1 h 30 min ahead")])
+def test_the_alert_and_one_notice_name_the_clock(line, off, words):
+    stream(line, [100, 101, 102, 103, 104, 105, 106, 107, 60], 0, device_off=off)
+    (alert,) = line.told("alert", rule="glucose_low")
+    (notice,) = line.told("notice")
+    assert words in alert["summary"] and words in notice["message"] and notice["reason"] == "wrong_clock"
+    assert not line.alerts("sensor_silent")
+    line.wait(until=90)
+    assert line.alerts("sensor_silent") == [WARNING]
+
+
+def test_a_sample_ahead_makes_no_right_sample_late_and_counts_when_its_time_comes(line):
+    line.send(glucose(22, 130), now=0)
+    line.restart()
+    stream(line, [100, 101, 45], 1)
+    assert line.alerts() == [URGENT] and not line.told("revised")
+    assert forecast_times(line) == [stamp(at(minute)) for minute in (1, 6, 11)]
+    line.restart()
+    stream(line, [100, 101, 102], 16)
+    calm = Timeline()
+    calm.send(line.stored("samples"), now=30)
+    assert line.stored("readings") == calm.stored("readings") and stamp(at(22)) in forecast_times(line)
+
+
+@pytest.mark.parametrize(("right", "ahead"), [(45, 100), (100, 45)])
+def test_a_low_on_either_clock_alerts_when_both_come_together(line, right, ahead):
+    line.send([glucose(120, ahead), glucose(0, right)], now=0)
+    assert line.alerts() == [URGENT]
+
+
+def test_a_low_from_a_fast_clock_survives_a_rebuild_and_is_not_sent_again_at_its_own_time(line):
+    stream(line, [45], 0, device_off=120)
+    line.acknowledge()
+    line.restart()
+    line.send(glucose(-30, 100))
+    line.wait()
+    assert line.alerts() == [URGENT]
+    stream(line, range(100, 130), 5)
+    assert line.alerts() == [URGENT, ("resolved", "urgent")]
+
+
+def test_a_retraction_reaches_a_sample_that_is_ahead(line):
+    stream(line, [45], 0, device_off=120)
+    line.send(glucose(120, None, action="retract"), now=1)
+    line.wait()
+    assert line.told("alert", rule="glucose_low")[-1]["withdrawn"]
+
+
+def test_a_backlog_that_takes_minutes_to_arrive_is_no_slow_clock(line):
+    for step in range(60):
+        line.send(glucose(5 * step, 60 + step % 2), now=600 + step / 6)
+    assert not line.told("notice") and not line.alerts()
+
+
+def test_repeats_and_rebuilds_do_not_wait_for_a_clock_that_stepped_back(line):
+    stream(line, [100, 45], 0)
+    line.send(glucose(2, 90))
+    assert any(event["type"] == "revised" for event in line.keep(line.engine.tick(at(-55))))
+    line.wait(until=-44)
+    assert len(line.told("alert", rule="glucose_low", cause="repeat")) == 1
+
+
+def test_a_file_with_times_ahead_is_still_refused(line):
+    (reject,) = line.engine.feed([parse_sample(glucose(60, 100), "p01")], at(0), notify=False).events
+    assert reject.reason == "time_in_future"
