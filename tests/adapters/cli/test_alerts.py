@@ -28,7 +28,7 @@ def test_alerts_are_listed_answered_and_tested_with_and_without_the_engine(tmp_p
         config = f"""{NO_TRACKS}[subscriptions.good]\n{good.webhook}[subscriptions.bad]\n{bad.webhook}
             [subscriptions.pager]\ntopic = "physio/notify/pager"\nsubjects = ["p02"]"""
         with EngineProcess(tmp_path, config=config) as engine, Device(engine.port) as device:
-            device.send("old", glucose(45, clock.now() - 5 * HOUR))
+            device.send("old", glucose(45, clock.now() - 50 * HOUR))
             device.send("p01", glucose(45, clock.now()))
             device.send("p02", glucose(45, clock.now()))
             assert wait_until(lambda: device.heard("notify/pager"))[0]["subject"] == "p02"
@@ -53,7 +53,10 @@ def test_alerts_are_listed_answered_and_tested_with_and_without_the_engine(tmp_p
     assert phases() == [("p01", "acknowledged"), ("p02", "snoozed")]
     assert [one["subject"] for one in listed("--since", "1 h")] == ["p01", "p02"]
     assert [one["notified"] for one in listed("--since", "2020-01-01", "--subject", "old")] == [False]
+    alerts("unsnooze", "p02")
+    assert phases() == [("p01", "acknowledged"), ("p02", "firing")]
     for words, complaint in [
+        (["unsnooze", "p01"], "no such snooze"),
         (["ack", "p01", "glucose_high"], "no such open alert"),
         (["ack", "p02", "--episode", "another"], "no such open alert"),
         (["snooze", "p01", "--for", "0 s"], "longer than 0 s"),

@@ -162,6 +162,8 @@ def test_a_snooze_ends_when_it_was_asked_to(dashboard):
     snoozed = dashboard.open_alerts("dozy")["glucose_low"]
     assert snoozed["phase"] == "snoozed"
     assert earliest < snoozed["snoozed_until"] < stamp(time.time() * 1000 + 91 * MINUTE)
+    assert [dashboard.http.delete("/api/subjects/dozy/snoozes").status_code for _ in range(2)] == [204, 404]
+    assert dashboard.open_alerts("dozy")["glucose_low"]["alert"]["cause"] == "snooze_ended"
 
 
 def test_events_resume_from_any_id_without_loss_or_repeat(dashboard):
