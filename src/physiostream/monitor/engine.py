@@ -120,7 +120,7 @@ class Engine:
     def tick(self, now: int) -> Outcome:
         """Do what time alone brings: rebuilds, silence, repeats and provisional readings. Call it often."""
         outcome, budget = Outcome(), _REBUILT_SAMPLES_A_TICK
-        for name, track, mark in self.rebuilds.due(now):
+        for name, track, mark in sorted(self.rebuilds.due(now), key=self._is_estimator):  # measured alerts go first
             budget -= self._rebuild(name, track, mark, now, outcome)
             if budget <= 0:
                 break
@@ -206,6 +206,9 @@ class Engine:
                     self._cache.forget(name)
             elif (accepted := self._store(subject, own, now, notify, outcome)).samples:
                 yield accepted
+            elif notify:  # an import, which notifies nobody, may have brought these duplicates first
+                for runner in (runner for runner in accepted.runners if runner.spec.takes_alert_times):
+                    self._reconciler.recheck(runner, self._event_time(name, now), now, outcome.events, is_paused=False)
 
     def _store(self, subject: Subject, samples: list[Sample], now: int, notify: bool, outcome: Outcome) -> _Accepted:
         parts, before, runners = by_signal(samples), subject.newest.copy(), []
@@ -305,12 +308,15 @@ class Engine:
             self._reconciler.after_rebuild(runner, step, edited_at, self._event_time(name, now), now, outcome.events)
         return runner.count - count_before
 
+    def _is_estimator(self, rebuild: tuple[str, str, DirtyMark]) -> bool:
+        return rebuild[1] not in self._measured_tracks.values()
+
     def _reconcile(self, tracks: Iterable[tuple[str, str]], now: int, outcome: Outcome) -> None:
         """Reconcile the alerts of these subjects' tracks, for which no samples are on their way."""
         for name, track in tracks:
             self._reconciler.stop_waiting(name, track)
             if runner := self._runner(name, track, now, outcome.events):
-                self._reconciler.after_pause(runner, self._event_time(name, now), now, outcome.events)
+                self._reconciler.recheck(runner, self._event_time(name, now), now, outcome.events, is_paused=True)
 
     def _runner(self, name: str, track: str, now: int, events: list[Event]) -> TrackRunner | None:
         spec = self._specs.get(track)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from timeline import Timeline, at, glucose
 
+from physiostream.monitor.samples.sample import parse_sample
 from physiostream.monitor.times import stamp
 
 WARNING, URGENT, RESOLVED = ("firing", "warning"), ("firing", "urgent"), ("resolved", "urgent")
@@ -164,6 +165,13 @@ def test_a_snooze_hides_no_new_urgent_episode(line, after):
     line.snooze()
     line.stream(after, start=5)
     assert line.alerts() == [URGENT, RESOLVED, URGENT]
+
+
+def test_an_import_that_came_first_hides_no_live_low(line):
+    line.keep(line.engine.feed([parse_sample(glucose(0, 45), "p01")], at(0), notify=False))
+    assert not lows(line)
+    line.stream([45])
+    assert line.alerts() == [URGENT]
 
 
 def test_a_snooze_can_be_ended(line):

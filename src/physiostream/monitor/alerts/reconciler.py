@@ -89,10 +89,11 @@ class Reconciler:
             if now is None or abs(now - last) >= BACKLOG_PAUSE_MS or now - first >= LONGEST_BACKLOG_MS
         ]
 
-    def after_pause(self, runner: TrackRunner, event_time: int, now: int, events: list[Event]) -> None:
-        """Reconcile a runner's rules when no more samples are on their way."""
+    def recheck(self, runner: TrackRunner, event_time: int, now: int, events: list[Event], *, is_paused: bool) -> None:
+        """Reconcile a runner's rules without new samples. `is_paused` says that none are on their way."""
         for _, evaluator, state in runner.rule_states:
-            self._match_present(None, evaluator.alert_key(runner.subject), evaluator, state, event_time, now, events)
+            key = evaluator.alert_key(runner.subject)
+            self._match_present(None if is_paused else runner, key, evaluator, state, event_time, now, events)
 
     def stop_waiting(self, subject: str, track: str) -> None:
         """Forget that a track waits for a pause."""
