@@ -16,14 +16,18 @@ def run(*line, **options):
     return done.stdout
 
 
-def test_the_device_gives_an_hsi_and_an_alert_that_a_later_subscriber_still_hears(tmp_path):
+def test_the_device_gives_an_hsi_and_an_alert_that_a_later_subscriber_still_hears_and_acknowledges(tmp_path):
     with EngineProcess(tmp_path) as engine, Device(engine.port) as onlooker:
         assert run(sys.executable, EXAMPLES / "device.py", engine.url, cwd=tmp_path) == "done; 0 refused\n"
         assert wait_until(lambda: onlooker.heard("out/p01/hsi"))[-1]["quality"] == "ok"
-        line = [sys.executable, EXAMPLES / "alert_subscriber.py", engine.url]
-        with subprocess.Popen(line, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as subscriber:
+        line = [sys.executable, EXAMPLES / "alert_subscriber.py", engine.url, "--ack"]
+        with subprocess.Popen(
+            line, cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        ) as subscriber:
             try:
                 assert any(text.startswith("p01 glucose_low firing urgent") for text in subscriber.stdout)
+                print(file=subscriber.stdin, flush=True)
+                assert "p01 glucose_low acknowledged\n" in subscriber.stdout
             finally:
                 subscriber.kill()
 

@@ -150,12 +150,27 @@ def test_an_alert_is_delivered_once_listed_and_acknowledged(cluster, device, hoo
     assert [(one["subscription"], one["error"]) for one in deliveries] == [("_heartbeat", None), ("desk", None)]
 
 
+def test_an_acknowledgement_over_mqtt_reaches_its_subjects_partition(cluster, device):
+    assert partition_of("paged", 8) != 0
+    device.send("paged", glucose(40))
+    seen = wait_until(lambda: device.heard("alerts/paged/glucose_low"))[0]
+    for body in ({"id": "nothing"}, seen):
+        device.client.publish("physio/ack/paged", json.dumps(body), qos=1)
+    wait_until(lambda: [1 for one in device.heard("recent/paged") if "acknowledged" in str(one["firing"])])
+    assert [one["reason"] for one in device.heard("rejects/paged")] == ["unknown_alert"]
+
+
 def test_each_partition_gives_one_notice_of_a_common_silence_and_one_answer_serves_them_all(cluster, device):
     for partition in (1, 2):
         for name in [name for name in map("ward-{}".format, range(100)) if partition_of(name, 8) == partition][:5]:
             device.send(name, [glucose(100, time=round(time.time() * 1000) - ago) for ago in (200, 100, 0)], wait=False)
     wait_until(lambda: len(device.heard("alerts/_cohort/quiet")) == 2)
     assert not device.heard("alerts/ward-")
+    for alert in device.heard("alerts/_cohort/quiet"):
+        device.client.publish("physio/ack/_cohort", json.dumps(alert), qos=1)
+    listing = "alerts", "list", "--subject", "_cohort", "--data", cluster.url
+    wait_until(lambda: [one["phase"] for one in printed(*listing)] == ["acknowledged"] * 2)
+    assert "snoozed for 1 h: 2" in cli("alerts", "snooze", "_cohort", "--for", "1 h", "--data", cluster.url).stderr
     assert "acknowledged: 2" in cli("alerts", "ack", "_cohort", "--data", cluster.url).stderr
     listed = printed("alerts", "list", "--subject", "_cohort", "--data", cluster.url)
     assert [one["phase"] for one in listed] == ["acknowledged"] * 2

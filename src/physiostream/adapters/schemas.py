@@ -9,7 +9,7 @@ import msgspec
 from physiostream import __version__
 from physiostream.adapters.config.load import Config
 from physiostream.monitor.alerts.lifecycle import Phase
-from physiostream.monitor.events import Alert, Notice, Receipt, Record, Reject, Revised
+from physiostream.monitor.events import Acknowledgement, Alert, Notice, Receipt, Record, Reject, Revised
 from physiostream.monitor.ingest.clockless import Clockless
 from physiostream.monitor.ingest.formats import FORMATS
 from physiostream.monitor.readings import Column, ReadingKind
@@ -43,6 +43,7 @@ def documents(config: Config) -> dict[str, Record]:
         "sample": _sample(),
         "reading": _reading(kind for track in config.build_tracks()[0] for kind in track.readings),
         **{name: _of(shape) for name, shape in events.items()},
+        "ack": _of(Acknowledgement),
         "recent": _recent(),
         "status": _object({"state": {"enum": ["online", "offline", "stalled"]}}, reason={"type": "string"}),
     }
@@ -56,6 +57,7 @@ def _asyncapi(config: Config, schemas: dict[str, Record]) -> Record:
     inputs |= {
         name: (RELATIVE.samples("{subject}", name), f"Samples in the standard format {name}.") for name in FORMATS
     }
+    inputs["ack"] = (RELATIVE.ack("{subject}"), "A subscriber acknowledges the change of an alert that it saw.")
     payloads: Record = {name: {"$ref": f"#/components/schemas/{name}"} for name in schemas}
     payloads["sample"] = {"oneOf": [sample, {"type": "array", "items": sample}]}
     channels, operations = {}, {}
@@ -137,7 +139,7 @@ def _recent() -> Record:
     alert = _of(Alert)
     firing = alert | {"properties": alert["properties"] | {"phase": {"enum": [phase.value for phase in Phase]}}}
     lists = {"firing": {"type": "array", "items": firing}, "changes": {"type": "array", "items": alert}}
-    return _object({"type": {"const": "recent"}, "subject": _SUBJECT, **lists})
+    return _object({"type": {"const": "recent"}, "subject": _SUBJECT, **lists}, earlier_urgent=lists["changes"])
 
 
 def _case(key: str, value: str, schema: Record) -> Record:

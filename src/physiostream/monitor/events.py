@@ -1,9 +1,9 @@
 """Events are what the engine reports besides readings. Every interface sends the same JSON for them."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 Record = dict[str, Any]
 """A JSON object: a sample as it was sent, or an event as it is sent."""
@@ -20,7 +20,7 @@ class Reject(Struct, frozen=True, omit_defaults=True, tag="reject"):
     reason: str
     message: str
     where: str | None = None
-    """The place in a file or a batch."""
+    """The place in a file or a batch, or the id that an acknowledgement named."""
     device: str = ""
     boot: str = ""
     seq: int | None = None
@@ -60,6 +60,12 @@ class Alert(Struct, frozen=True, omit_defaults=True, tag="alert"):
     """Later data showed that this alert should not have fired."""
     past: bool = False
     """An urgent episode was over before the engine learned of it. This says nothing about the present."""
+
+
+class Acknowledgement(Struct, frozen=True):
+    """Names the change of an alert that a subscriber saw. Other fields are ignored, so the alert itself will do."""
+
+    id: Annotated[str, Meta(pattern="^[!-~]+$", max_length=256)]
 
 
 class Notice(Struct, frozen=True, tag="notice"):

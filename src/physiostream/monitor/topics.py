@@ -40,11 +40,17 @@ class Topics:
         self.status = f"{self.root}status"
         self.subscriptions = f"{self.root}notify"
         """A subscription's own topic may lie under this one."""
+        self.under_ack = f"{self.root}ack/"
+        """What an acknowledgement's topic starts with. It is not under `input`, where devices may write."""
         self._under_input = f"{self.input}/"
 
     def samples(self, subject: str, standard: str = "") -> str:
         """Return the topic on which a subject's samples arrive, in our own JSON or in a `standard` format."""
         return f"{self.input}/{subject}/{standard}" if standard else f"{self.input}/{subject}"
+
+    def ack(self, subject: str) -> str:
+        """Return the topic on which subscribers acknowledge a subject's alerts."""
+        return f"{self.under_ack}{subject}"
 
     def event(self, kind: str, subject: str, name: str = "") -> str:
         """Return the topic for events of this `type`. Readings and alerts add the `name` of the reading or rule."""
@@ -57,6 +63,10 @@ class Topics:
             return None
         subject, _, standard = topic.removeprefix(self._under_input).partition("/")
         return InputTopic(subject, standard)
+
+    def parse_ack(self, topic: str) -> str | None:
+        """Return the unchecked subject that an acknowledgement's topic names, or None for any other topic."""
+        return topic.removeprefix(self.under_ack) if topic.startswith(self.under_ack) else None
 
 
 RELATIVE = Topics("")

@@ -1,9 +1,10 @@
 """Send samples so that none is lost, and subscribe to readings and alerts."""
 
 import asyncio
+import logging
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
@@ -11,12 +12,23 @@ from typing import Any, Self, TypeVar, cast
 import msgspec
 
 from physiostream.adapters.client.connection import Connection
-from physiostream.adapters.client.decoding import Reading, decode_alert, decode_reading, decode_recent_alerts
+from physiostream.adapters.client.decoding import (
+    Reading,
+    decode_alert,
+    decode_reading,
+    decode_recent,
+    decode_recent_alerts,
+)
 from physiostream.adapters.client.sender import Sender
 from physiostream.adapters.client.spool import Refusal, Spool
 from physiostream.adapters.errors import UserError
-from physiostream.monitor.events import Alert, Record
+from physiostream.monitor.events import Acknowledgement, Alert, Record, Reject
 from physiostream.monitor.samples.sample import checked_subject
+
+log = logging.getLogger(__name__)
+
+ACK_TRIES, ACK_WAIT_S = 3, 2.0
+"""An acknowledgement is soon given up, since the subscriber's next alert waits for it. The alert then repeats."""
 
 T = TypeVar("T")
 
@@ -108,6 +120,36 @@ class Client:
                 if not self._spool.has_seen(whose, alert):
                     yield alert
                     self._spool.mark_seen(whose, alert)
+
+    async def acknowledge(self, alert: Alert) -> bool:
+        """Say that somebody has seen this change of an alert, and return whether the alert now needs no answer.
+
+        It returns False if the alert has got worse since, or if the engine does not confirm within a few seconds.
+        """
+        topics, answer = self._settings.topics, asyncio.get_running_loop().create_future()
+
+        def on_recent(payload: bytes) -> None:
+            if not answer.done() and decode_recent(payload).shows_answered(alert):
+                answer.set_result("")
+
+        def on_reject(payload: bytes) -> None:
+            if not answer.done() and (reject := msgspec.json.decode(payload, type=Reject)).where == alert.id:
+                answer.set_result(reject.message)
+
+        if alert.state != "firing":
+            return True
+        problem = "no answer; is the engine running, and may this account acknowledge?"
+        handlers = {topics.event("reject", alert.subject): on_reject, topics.event("recent", alert.subject): on_recent}
+        with self._connection.listening(handlers):
+            for _ in range(ACK_TRIES):
+                self._connection.publish(topics.ack(alert.subject), msgspec.json.encode(Acknowledgement(alert.id)))
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(ACK_WAIT_S):
+                        problem = await self._unless_ended(asyncio.shield(answer))
+                    break
+        if problem:
+            log.warning("%s: %s is not acknowledged: %s", alert.subject, alert.rule, problem)
+        return not problem
 
     async def _listen(self, decoders: Mapping[str, Callable[[bytes], list[T]]]) -> AsyncGenerator[T]:
         queue: asyncio.Queue[list[T]] = asyncio.Queue()

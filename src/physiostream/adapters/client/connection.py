@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING
 
@@ -33,7 +33,7 @@ class Connection:
         """While connected, this holds messages to publish and, with no payload, filters whose handlers changed."""
 
     @contextmanager
-    def listening(self, handlers: dict[str, Handler]) -> Iterator[None]:
+    def listening(self, handlers: Mapping[str, Handler]) -> Iterator[None]:
         """Pass each message to the handler of its topic filter, for as long as the `with` block lasts.
 
         The filters are subscribed to in order, and before anything that is published later.

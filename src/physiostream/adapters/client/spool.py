@@ -16,7 +16,7 @@ from physiostream.monitor.ingest.decode import parse_payload
 from physiostream.monitor.samples.sample import RefusedError, parse_sample
 
 SAMPLES_A_MESSAGE, BYTES_A_MESSAGE = 1000, 2**18
-_ALERTS_A_SUBJECT = 500  # ten times as many as the engine repeats
+_ALERTS_A_SUBJECT = 2000  # twice as many as a `recent` message reaches back
 
 _TABLES = """
 PRAGMA journal_mode = WAL;

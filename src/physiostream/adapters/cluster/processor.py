@@ -51,8 +51,10 @@ class PartitionProcessor(Processor):
 
 
 def partitions_for(config: Config, topic: str, payload: bytes) -> set[int]:
-    """Return the partitions that need a mapped device's message."""
+    """Return the partitions that need an acknowledgement or a mapped device's message."""
     partitions = config.cluster.partitions
+    if (subject := config.mqtt.topics.parse_ack(topic)) is not None:
+        return set(range(partitions)) if subject == COHORT else {partition_of(subject, partitions)}
     try:
         return {_item_partition(item, partitions) for item in mapped_items(config.devices, topic, payload) or ()} or {0}
     except RefusedError:

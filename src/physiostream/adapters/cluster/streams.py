@@ -14,7 +14,10 @@ from physiostream.adapters.errors import UserError
 from physiostream.adapters.store.postgres.partitions import partition_of
 
 INPUT, DEVICES = "physiostream", "physiostream-devices"
-"""INPUT holds the partitions' queues. DEVICES holds mapped devices' messages, whose subjects may be in the payload."""
+"""INPUT holds the partitions' queues. DEVICES holds what NATS's mappings do not divide, for partition 0 to pass on.
+
+That is mapped devices' messages, whose subjects may be in the payload, and subscribers' acknowledgements.
+"""
 PART = "part"
 REQUEST_TIMEOUT_S = 2.0
 _PROBES = 12
@@ -56,15 +59,16 @@ async def connect_nats(config: Config, name: str) -> Client:
     return client
 
 
-def device_names(config: Config) -> list[str]:
-    """Return NATS's names for the mapped devices' topics. Refuse any topic that could overlap the partitions' input."""
-    names = set()
+def routed_names(config: Config) -> list[str]:
+    """Return NATS's names for acknowledgements and mapped devices. Refuse a device's topic that could overlap ours."""
+    topics = config.mqtt.topics
+    names, ours = {nats_name(topics.ack("#"))}, (topics.input, topics.under_ack.rstrip("/"))
     for device in config.devices:
         levels = device.topic.split("/")
-        inbox = config.mqtt.topics.input.split("/")
-        if levels[0] in ("+", "#", PART) or all(a in ("+", "#", b) for a, b in zip(levels, inbox, strict=False)):
+        overlaps = (all(a in ("+", "#", b) for a, b in zip(levels, own.split("/"), strict=False)) for own in ours)
+        if levels[0] in ("+", "#", PART) or any(overlaps):
             raise UserError(
-                f"in a cluster, a device's topic cannot start with a wildcard, {PART}/ or {'/'.join(inbox)}/,"
+                f"in a cluster, a device's topic cannot start with a wildcard, {PART}/, {'/ or '.join(ours)}/,"
                 f" as {device.topic} may"
             )
         names |= {nats_name(device.topic), nats_name(device.topic.removesuffix("/#"))}
@@ -73,12 +77,9 @@ def device_names(config: Config) -> list[str]:
 
 async def prepare_streams(client: Client, config: Config) -> None:
     """Create or update the streams, and check that NATS partitions the input as the config expects."""
-    wanted = {INPUT: [f"{PART}.>"], DEVICES: device_names(config)}
+    wanted = {INPUT: [f"{PART}.>"], DEVICES: routed_names(config)}
     for name, subjects in wanted.items():
-        if subjects:
-            await retry_forever(
-                f"stream {name}", partial(_ensure_stream, client, name, subjects, config.cluster.replicas)
-            )
+        await retry_forever(f"stream {name}", partial(_ensure_stream, client, name, subjects, config.cluster.replicas))
     await _check_mappings(client, config)
 
 

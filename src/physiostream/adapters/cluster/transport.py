@@ -43,10 +43,10 @@ class JetStreamTransport:
         return self._inbox.paused
 
     async def start(self, listener: Listener) -> None:
-        """Start reading, publishing and acknowledging. Partition 0 also routes the mapped devices' messages."""
+        """Start reading, publishing and acknowledging. Partition 0 also routes what NATS does not divide."""
         self._listener = listener
         jobs = [self._read(), self._publisher.run(listener.on_connect, self._lease.is_current), self._ack()]
-        if self._config.devices and self._lease.partition == 0:
+        if self._lease.partition == 0:
             jobs.append(JetStreamConsumer(self._client, DEVICES, "devices", None, self._may_read).run(self._route))
         self._tasks = [asyncio.create_task(job) for job in jobs]
 
@@ -108,7 +108,7 @@ class JetStreamTransport:
         self._inbox.drain_soon()
 
     async def _route(self, message: Msg) -> None:
-        """Pass a mapped device's message to the partition of each subject in it."""
+        """Pass an acknowledgement or a mapped device's message to the partition of each subject in it."""
         await self._forward(
             message, message.subject, partitions_for(self._config, mqtt_topic(message.subject), message.data)
         )

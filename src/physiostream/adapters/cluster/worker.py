@@ -17,7 +17,7 @@ from nats.aio.client import Client
 from physiostream.adapters.cluster.processor import PartitionProcessor
 from physiostream.adapters.cluster.retry import LogOnce
 from physiostream.adapters.cluster.status_topic import StatusTopic
-from physiostream.adapters.cluster.streams import connect_nats, device_names, prepare_streams
+from physiostream.adapters.cluster.streams import connect_nats, prepare_streams, routed_names
 from physiostream.adapters.cluster.transport import JetStreamTransport
 from physiostream.adapters.config.load import Config
 from physiostream.adapters.live.processor import claim_clock
@@ -40,7 +40,7 @@ ROUND_S = 0.2
 
 async def work(config: Config, url: str, clock: Clock) -> None:
     """Prepare the store and the streams, and then run a worker and its web server until cancelled."""
-    device_names(config)  # a fault in the config comes before any waiting
+    routed_names(config)  # a fault in the config comes before any waiting
     engine = Engine(config)
     with closing(create_postgres(url)) as database:
         divide(database, config.cluster.partitions)

@@ -27,9 +27,10 @@ class Account(Options):
     password: SecretStr | None = Field(default=None, min_length=1)
     password_env: str | None = None
     """This names the environment variable that holds the password."""
-    role: Literal["device", "reader", "full"] = "device"
+    role: Literal["device", "reader", "pager", "full"] = "device"
+    """A pager is a reader that may also acknowledge alerts."""
     subject: str | None = None
-    """A device sends for this subject. The default is the account's name."""
+    """A device sends for this subject, by default the account's name. A pager with one answers only for it."""
     topics: tuple[str, ...] = ()
     """The account may also write to these topic filters, which suits a device with topics of its own."""
 

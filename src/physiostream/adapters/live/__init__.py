@@ -6,7 +6,7 @@ commit the result in one transaction. Only then does it acknowledge the messages
 events. `Service._commit_ack_publish` is where that happens, and it explains the order.
 
 Only the engine changes subjects' data, so commands and the dashboard ask it to. `requests` defines what they can ask,
-and `rpc` carries their requests to it.
+and `rpc` carries their requests to it. `acknowledgements` makes such requests of subscribers' messages.
 
 If the store fails, the service pauses its input and retries. If the engine's own code fails on a message,
 `dead_letters` keeps that message for the next start, and the other messages go on.

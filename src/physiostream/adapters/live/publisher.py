@@ -11,12 +11,13 @@ import numpy as np
 from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.live.transport import Transport
 from physiostream.adapters.store.outbox import MQTT
-from physiostream.monitor.events import Alert, Notice, Receipt, Reject, Revised
+from physiostream.monitor.events import Alert, Notice, Receipt, Record, Reject, Revised
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.readings import Readings
 from physiostream.monitor.times import END
 
-RECENT_ALERTS = 50
+RECENT_ALERTS, EARLIER_ALERTS = 50, 950
+"""Repeats fill the first number in hours, so the ends of urgent episodes are kept for this many changes more."""
 REJECTS_A_SUBJECT = 100
 """Each commit publishes at most this many rejects for a subject. One more reject then counts the rest."""
 NO_SUBJECT = "_unknown"
@@ -119,11 +120,14 @@ class Publisher:
 
     def _publish_recent(self, subject: str) -> None:
         """Publish what a subscriber that was away needs: the alerts that are firing now, and the last changes."""
-        if changes := self._processor.store.recent_alerts(subject, RECENT_ALERTS):
+        store = self._processor.store
+        if changes := store.recent_alerts(subject, RECENT_ALERTS):
             firing = [
                 msgspec.to_builtins(found.alert) | {"phase": found.phase}
                 for found in self._processor.engine.alerts.open.get(subject, {}).values()
                 if found.is_breaching
             ]
-            body = {"type": "recent", "subject": subject, "firing": firing, "changes": changes}
+            body: Record = {"type": "recent", "subject": subject, "firing": firing, "changes": changes}
+            if len(changes) == RECENT_ALERTS:
+                body["earlier_urgent"] = store.urgent_endings(subject, RECENT_ALERTS, EARLIER_ALERTS)
             self._transport.publish(self._topics.event("recent", subject), _encode(body), retain=True)

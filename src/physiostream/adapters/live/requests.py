@@ -137,7 +137,7 @@ class Erase(Request):
             processor.engine.erase(self.subject, now)
             inputs = [RELATIVE.samples(self.subject, standard) for standard in ("", *FORMATS)]
             readings = [RELATIVE.event("reading", self.subject, name) for name in sorted(names)]
-            for topic in (RELATIVE.event("recent", self.subject), *readings, *inputs):
+            for topic in (RELATIVE.event("recent", self.subject), *readings, *inputs, RELATIVE.ack(self.subject)):
                 processor.outbox.add(MQTT, self.subject, topic, b"")  # the publisher knows the prefix
         return Outcome(), Answer(int(was_known))
 

@@ -10,6 +10,7 @@ from functools import partial
 import msgspec
 
 from physiostream.adapters import clock
+from physiostream.adapters.live.acknowledgements import acknowledge
 from physiostream.adapters.live.dead_letters import DeadLetters
 from physiostream.adapters.live.processor import Processor, Work
 from physiostream.adapters.live.publisher import Publisher
@@ -73,7 +74,7 @@ class Service:
             self._held += messages
             return
         try:
-            stored = self._commit_ack_publish(lambda now: self.processor.intake.take(messages, now), messages)
+            stored = self._commit_ack_publish(partial(self._take, messages), messages)
         except Exception as error:
             self._isolate(messages, error)
             return
@@ -116,6 +117,23 @@ class Service:
         for subject in subjects:
             self._publisher.touch(subject)
         return answers
+
+    def _take(self, messages: list[Incoming], now: int) -> Outcome:
+        """Carry out a batch's acknowledgements, and then take its samples, so that a worse value fires again."""
+        under_ack = self.processor.config.mqtt.topics.under_ack
+        if not (acks := [message for message in messages if message.topic.startswith(under_ack)]):
+            return self.processor.intake.take(messages, now)
+        together = Outcome()
+        for message in acks:
+            if message.payload:  # an empty one clears a retained message
+                subject = message.topic.removeprefix(under_ack)
+                outcome, has_changed = acknowledge(self.processor, subject, message.payload, now)
+                together.absorb(outcome)
+                if has_changed:
+                    self._publisher.touch(subject)
+        samples = [message for message in messages if not message.topic.startswith(under_ack)]
+        together.absorb(self.processor.intake.take(samples, now))
+        return together
 
     def _commit_ack_publish(self, work: Work, messages: Sequence[Incoming] = ()) -> bool:
         """Run `work`, and return whether it was committed. The order of the steps is what makes a crash safe.
@@ -178,7 +196,7 @@ class Service:
 
         def retry(now: int) -> Outcome:
             self._write_health(now)
-            return self.processor.intake.take(self._held, now)
+            return self._take(self._held, now)
 
         try:
             if not self._commit_ack_publish(retry, self._held):

@@ -8,14 +8,14 @@ import msgspec
 from physiostream.monitor.events import Record
 from physiostream.monitor.topics import Topics
 
-_TYPES = ("reading", "alert", "reject", "revised", "notice")
+TYPES = ("reading", "alert", "reject", "revised", "notice")
 
 
 async def subscribe(
     client: aiomqtt.Client, topics: Topics, types: Sequence[str] = (), subjects: Sequence[str] = ()
 ) -> AsyncIterator[Record]:
     """Subscribe, and return an iterator of every event from now on. Empty `types` or `subjects` means all of them."""
-    filters = [topics.event(kind, subject, "#") for kind in types or _TYPES for subject in subjects or ["+"]]
+    filters = [topics.event(kind, subject, "#") for kind in types or TYPES for subject in subjects or ["+"]]
     await client.subscribe([(topic, 1) for topic in filters])
     return _events(client)
 

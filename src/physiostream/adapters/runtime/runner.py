@@ -66,7 +66,7 @@ def freeze_gc() -> None:
 
 
 def _transport(processor: Processor) -> Transport:
-    settings, topics = processor.config.mqtt, processor.intake.topics
+    settings, topics = processor.config.mqtt, [*processor.intake.topics, processor.config.mqtt.topics.ack("#")]
     if settings.broker:
         from physiostream.adapters.mqtt.remote.transport import RemoteBroker
 

@@ -141,6 +141,31 @@ class Reader:
         self._flush()
         return [decode_alert(body) for (body,) in self.database.read(sql, subject, rule, since)]
 
+    def notified_alert(self, subject: str, alert_id: str) -> Alert | None:
+        """Return the subject's notified transition with this id, if there is one."""
+        sql = "SELECT body FROM alerts WHERE id = ? AND subject = ? AND notified = 1"
+        self._flush()
+        return next((decode_alert(body) for (body,) in self.database.read(sql, alert_id, subject)), None)
+
+    def notified_after(self, alert: Alert) -> list[Alert]:
+        """Return the transitions of the same subject and rule that were sent after this one, in order."""
+        sql = (
+            "SELECT body FROM alerts WHERE subject = ? AND rule = ? AND notified = 1"
+            " AND number > (SELECT number FROM alerts WHERE id = ?) ORDER BY number"
+        )
+        self._flush()
+        return [decode_alert(body) for (body,) in self.database.read(sql, alert.subject, alert.rule, alert.id)]
+
+    def urgent_endings(self, subject: str, skip: int, count: int) -> list[Alert]:
+        """Return the ends of urgent episodes among `count` notified transitions before the last `skip`, in order."""
+        sql = (
+            "SELECT body FROM (SELECT number, id, body FROM alerts WHERE subject = ? AND notified = 1"
+            " ORDER BY number DESC LIMIT ? OFFSET ?) AS earlier WHERE id LIKE ? ORDER BY number"
+        )
+        self._flush()
+        endings = (decode_alert(body) for (body,) in self.database.read(sql, subject, count, skip, "%-resolved"))
+        return [alert for alert in endings if alert.severity == "urgent"]
+
     def recent_alerts(self, subject: str, count: int) -> list[msgspec.Raw]:
         """Return the last `count` notified transitions, oldest first, as the JSON that was sent."""
         sql = "SELECT body FROM alerts WHERE subject = ? AND notified = 1 ORDER BY number DESC LIMIT ?"

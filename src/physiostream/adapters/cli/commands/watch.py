@@ -33,12 +33,13 @@ def watch(
     config: ConfigOption = None,
     style: FormatOption = Format.table,
 ) -> None:
-    """Print live readings, alerts and rejects, starting with each newest reading."""
+    """Print live readings, alerts and rejects, starting with each newest reading and the alerts that are firing."""
     import asyncio
 
+    from physiostream.adapters.client.catch_up import CatchUp
     from physiostream.adapters.config.load import load_config
     from physiostream.adapters.mqtt.client import connected
-    from physiostream.adapters.mqtt.subscriber import subscribe
+    from physiostream.adapters.mqtt.subscriber import TYPES, subscribe
     from physiostream.adapters.runtime.shutdown import run_until_stopped
     from physiostream.monitor.samples.sample import SUBJECT_ID
 
@@ -46,22 +47,27 @@ def watch(
     for name in subject or ():
         if not SUBJECT_ID.fullmatch(name):
             raise UserError(f"subject {name!r} is not 1 to 64 letters, digits, - and _")
+    types: list[str] = [*(only or TYPES)]
+    if "alert" in types:
+        types.insert(0, "recent")
 
     async def follow() -> None:
-        seen, has_connected = 0, False
+        seen, has_connected, catch_up = 0, False, CatchUp()
         while True:
             try:
                 async with connected(settings) as client:
-                    events = await subscribe(client, settings.topics, only or (), subject or ())
+                    events = await subscribe(client, settings.topics, types, subject or ())
                     log.info("watching %s", settings.endpoint())
                     has_connected = True
-                    async for event in events:
-                        print_event(event)
-                        if (seen := seen + 1) == count:
-                            return
+                    async for received in events:
+                        for event in catch_up.news(received):
+                            print_event(event)
+                            if (seen := seen + 1) == count:
+                                return
             except UserError as error:
                 if not has_connected:
                     raise
+                catch_up.has_been_away = True
                 log.warning("%s; trying again", error)
                 await asyncio.sleep(2)
 

@@ -37,13 +37,17 @@ class Rights:
         self._prefix = topics.root
         self._own_inputs = Filters(topic for topic in inputs if topic.startswith(self._prefix))
         subject = account.subject or name
-        writes = {"device": [topics.samples(subject, "#")], "reader": [], "full": ["#"]}[account.role]
+        writes = {"device": [topics.samples(subject, "#")], "full": ["#"]}.get(account.role, [])
+        acks = {"pager": [topics.ack(account.subject or "#")], "full": [topics.ack("#")]}.get(account.role, [])
+        self._under_ack, self._acks = topics.under_ack, Filters(acks)
         self._writes = Filters([*writes, *account.topics])
         own = {topics.event("receipt", subject), topics.event("reject", subject), topics.status}
         self._reads = own if account.role == "device" else None
 
     def may_write(self, topic: str) -> bool:
-        """Return whether the account may publish here. Under the prefix, all but the input topics are the engine's."""
+        """Return whether the account may publish here. Under the prefix, only input and acknowledgements are open."""
+        if topic.startswith(self._under_ack):  # only a role allows it, however wide the account's own filters are
+            return topic in self._acks
         return topic in self._writes and (not topic.startswith(self._prefix) or topic in self._own_inputs)
 
     def may_read(self, topic: str) -> bool:

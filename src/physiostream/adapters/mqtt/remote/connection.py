@@ -13,6 +13,7 @@ from physiostream.adapters.errors import UserError
 from physiostream.adapters.live.inbox import BATCH_BYTES, Inbox
 from physiostream.adapters.live.transport import Incoming
 from physiostream.adapters.mqtt.remote.paho_codec import PahoCodec
+from physiostream.monitor.topics import Topics
 
 log = logging.getLogger(__name__)
 
@@ -28,13 +29,14 @@ OnSent = Callable[[], None] | None
 class BrokerConnection(asyncio.BufferedProtocol):
     """A connection owns its message ids and unconfirmed messages, since they mean nothing on the next one."""
 
-    def __init__(self, endpoint: Endpoint, client_id: str, topics: Sequence[str], will: str, inbox: Inbox) -> None:
+    def __init__(self, endpoint: Endpoint, client_id: str, topics: Sequence[str], scheme: Topics, inbox: Inbox) -> None:
         self._loop = asyncio.get_running_loop()
         self.subscribed: asyncio.Future[None] = self._loop.create_future()
         self.accepted = False
         self.overflowed = False
         """This says that input was dropped for lack of room. The broker sends it again on the next connection."""
         self._endpoint, self._topics, self._inbox = endpoint, topics, inbox
+        self._ack_filter = scheme.ack("#")
         self._buffer = memoryview(b"")
         self._in_flight: dict[int, OnSent] = {}
         self._backlog: deque[tuple[str, bytes, bool, OnSent]] = deque()
@@ -46,7 +48,7 @@ class BrokerConnection(asyncio.BufferedProtocol):
         self._codec.on_connect = self._on_connack
         self._codec.on_subscribe = self._on_suback
         self._codec.username_pw_set(endpoint.username, endpoint.password)
-        self._codec.will_set(will, OFFLINE, qos=1, retain=True)
+        self._codec.will_set(scheme.status, OFFLINE, qos=1, retain=True)
 
     @property
     def has_room(self) -> bool:
@@ -146,7 +148,10 @@ class BrokerConnection(asyncio.BufferedProtocol):
             self._codec.subscribe([(topic, 1) for topic in self._topics])
 
     def _on_suback(self, _client: Any, _userdata: Any, _mid: int, reasons: list[ReasonCode], _properties: Any) -> None:
-        denied = ", ".join(topic for topic, reason in zip(self._topics, reasons, strict=False) if reason.value != 1)
+        refused = [topic for topic, reason in zip(self._topics, reasons, strict=False) if reason.value != 1]
+        if self._ack_filter in refused:  # alerts must go out even where they cannot be answered
+            log.warning("%s refused %s, so nobody can acknowledge over MQTT", self._endpoint, self._ack_filter)
+        denied = ", ".join(topic for topic in refused if topic != self._ack_filter)
         self._resolve(UserError(f"{self._endpoint} refused a QoS 1 subscription to {denied}") if denied else None)
 
     def _on_input(self, topic: str, payload: bytes, retained: bool, mid: int) -> None:

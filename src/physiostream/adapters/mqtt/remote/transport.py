@@ -25,7 +25,7 @@ class RemoteBroker:
 
     def __init__(self, settings: MqttSettings, client_id: str, topics: Sequence[str]) -> None:
         self.endpoint = settings.endpoint()
-        self._status_topic = settings.topics.status
+        self._scheme = settings.topics
         self._client_id = client_id
         self._topics = list(topics)
         self._inbox = Inbox(lambda messages: self._listener.on_messages(messages), self._hang_up)
@@ -75,7 +75,7 @@ class RemoteBroker:
         if connection := self._connection:
             if connection.accepted:
                 # The broker confirms in order, so once it has this it has everything before it.
-                connection.publish(self._status_topic, OFFLINE, True, connection.disconnect)
+                connection.publish(self._scheme.status, OFFLINE, True, connection.disconnect)
                 await connection.wait_closed(STOP_TIMEOUT_S)
             connection.abort()
             await connection.wait_closed(STOP_TIMEOUT_S)
@@ -128,7 +128,7 @@ class RemoteBroker:
         endpoint, loop = self.endpoint, asyncio.get_running_loop()
         # Keep it at once: the session's queued messages come before the subscription is confirmed, and need PUBACKs.
         self._connection = connection = BrokerConnection(
-            endpoint, self._client_id, self._topics, self._status_topic, self._inbox
+            endpoint, self._client_id, self._topics, self._scheme, self._inbox
         )
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT_S):

@@ -1,0 +1,65 @@
+"""Play recorded samples to a live engine as if they were being measured now.
+
+An engine on the wall clock sends alerts only for fresh samples. So each sample is dated when it is due, and a higher
+speed moves the times closer together. Each waits for the receipt of the one before: a low that reached the engine
+together with its recovery would be history, and would not fire.
+"""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import groupby
+from tempfile import TemporaryDirectory
+
+from msgspec.structs import replace
+
+from physiostream.adapters import clock
+from physiostream.adapters.client import Client, Refusal
+from physiostream.adapters.config.mqtt import MqttSettings
+from physiostream.adapters.errors import UserError
+from physiostream.adapters.mqtt.client import connected
+from physiostream.monitor.events import Record
+from physiostream.monitor.samples.sample import RefusedError, Sample, to_record
+from physiostream.monitor.times import HOUR, SECOND, describe_duration
+
+log = logging.getLogger(__name__)
+
+DEVICE = "simulated-file"
+LONGEST_LAG_MS = 5 * SECOND
+"""Playback that falls further behind goes on from the present, so that no sample is sent already old."""
+_LONGEST_DEVICE = 128
+
+
+async def play(settings: MqttSettings, samples: Iterable[Sample], speed: float, id_prefix: str) -> list[Refusal]:
+    """Send samples, given in time order, at `speed` times real time. Return those that the engine refused."""
+    async with connected(settings):  # the client would try a mistyped address for ever
+        pass
+    refusals: list[Refusal] = []
+    with TemporaryDirectory() as spool:
+        async with Client(spool=spool, **dict(settings)) as client:
+            due, before, time = float(clock.now()), None, 0
+            for recorded, together in groupby(samples, lambda sample: sample.time):
+                due, before = due + (recorded - (before or recorded)) / speed, recorded
+                if (wait_ms := due - clock.now()) > HOUR:
+                    log.info("the next sample is due in %s", describe_duration(wait_ms))
+                await asyncio.sleep(wait_ms / SECOND)
+                if clock.now() - due > LONGEST_LAG_MS:
+                    due = clock.now()
+                time = max(round(due), time + 1)  # two recorded times must not become one identity
+                for subject, records in _dated(together, time, id_prefix).items():
+                    try:
+                        await client.send(subject, *records)
+                    except RefusedError as error:
+                        raise UserError(f"cannot play the samples of {subject}: {error}") from None
+                refusals += await client.flush()
+    return refusals
+
+
+def _dated(samples: Iterable[Sample], time: int, id_prefix: str) -> dict[str, list[Record]]:
+    """Return each subject's samples as they are sent: at `time`, from a device whose name says that it is simulated."""
+    records = defaultdict(list)
+    for sample in samples:
+        subject, device = id_prefix + sample.subject, f"{DEVICE}:{sample.device}" if sample.device else DEVICE
+        records[subject].append(to_record(replace(sample, subject=subject, time=time, device=device[:_LONGEST_DEVICE])))
+    return records

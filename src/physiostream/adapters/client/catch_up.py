@@ -1,0 +1,40 @@
+"""Fill the gaps in a live view of events with the alerts that it missed."""
+
+import msgspec
+
+from physiostream.adapters.client.decoding import decode_alert, decode_recent
+from physiostream.adapters.client.spool import Spool
+from physiostream.monitor.events import Alert, Record
+
+
+class CatchUp:
+    """This passes each alert on once: those firing at the start, the live ones, and any sent during a disconnection."""
+
+    def __init__(self) -> None:
+        self.has_been_away = False
+        """Until this is set, the changes in a subject's first `recent` message are from before the start."""
+        self._seen, self._subjects = Spool(None), set[str]()
+
+    def news(self, event: Record) -> list[Record]:
+        """Return the events to show for one that has arrived."""
+        if event.get("type") not in ("alert", "recent"):
+            return [event]
+        try:
+            if event["type"] == "alert":
+                return [event] if self._unseen(decode_alert(msgspec.json.encode(event))) else []
+            recent = decode_recent(msgspec.json.encode(event))
+        except msgspec.ValidationError:
+            return [event]
+        is_history = not self.has_been_away and recent.subject not in self._subjects
+        missed = self._unseen(recent.alerts())
+        return [
+            msgspec.to_builtins(alert) for alert in ([one.plain() for one in recent.firing] if is_history else missed)
+        ]
+
+    def _unseen(self, alerts: list[Alert]) -> list[Alert]:
+        """Return the alerts that are new, and remember them."""
+        unseen = [alert for alert in alerts if not self._seen.has_seen("", alert)]
+        for alert in unseen:
+            self._seen.mark_seen("", alert)
+            self._subjects.add(alert.subject)
+        return unseen
