@@ -107,7 +107,8 @@ class _Documents:
             text = file.read()
         try:
             packs = map(_parse, re.split(r"(?<=\])[ \t]*[\r\n]+(?=\[)", text))
-            items = [item for pack in packs for item in senml.records(pack, clock.now())]
+            # Each pack is a millisecond after the one before, so that packs without a time do not conflict.
+            items = [item for now, pack in enumerate(packs, clock.now()) for item in senml.records(pack, now)]
         except RefusedError as refusal:
             yield Reject(None, refusal.reason, str(refusal), self.source.name)
             return

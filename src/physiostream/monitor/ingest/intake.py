@@ -10,8 +10,10 @@ from physiostream.monitor.ingest.clockless import Clockless, UptimeResolver
 from physiostream.monitor.ingest.decode import decode_fast, parse_payload
 from physiostream.monitor.ingest.duplicates import is_corrected_otherwise
 from physiostream.monitor.ingest.formats import FORMATS
+from physiostream.monitor.ingest.formats.items import Untimed
 from physiostream.monitor.ingest.formats.mapping import DeviceMapping, mapped_items
 from physiostream.monitor.ingest.receipts import receipts
+from physiostream.monitor.ingest.untimed import UntimedMessage, place
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.samples.sample import SUBJECT_ID, RefusedError, Sample, checked_subject, parse_sample
 from physiostream.monitor.samples.signals import SIGNALS
@@ -33,6 +35,7 @@ class _Batch:
     samples: list[Sample] = field(default_factory=list)
     rejects: list[Reject] = field(default_factory=list)
     clockless: list[tuple[str, Clockless, Record]] = field(default_factory=list)
+    untimed: list[UntimedMessage] = field(default_factory=list)
     skipped: int = 0
     is_retained: bool = False
     """Of the message in hand."""
@@ -60,6 +63,8 @@ class Intake:
             times = self._boots.times([(subject, clockless) for subject, clockless, _ in batch.clockless], sent)
             for (subject, _, record), time in zip(batch.clockless, times, strict=True):
                 _parse([record | {"time": time}], subject, batch)
+        if batch.untimed:
+            batch.samples += place(self._engine.log, batch.untimed)
         if arrived is not None:
             self._refuse_second_corrections(batch)
         outcome = self._engine.feed(batch.samples, now)
@@ -116,12 +121,14 @@ _NULL = RefusedError("malformed", "a sample is a JSON object, not null")
 def _parse(records: list[Any], subject: str | None, batch: _Batch) -> None:
     if len(records) > MAX_SAMPLES_A_MESSAGE:
         raise RefusedError("too_large", f"the payload has {len(records)} samples; the limit is {MAX_SAMPLES_A_MESSAGE}")
-    keep = batch.samples.append
+    untimed: list[Sample] = []
     for index, record in enumerate(records):
         try:
-            keep(parse_sample(record, subject))
+            (untimed if type(record) is Untimed else batch.samples).append(parse_sample(record, subject))
         except RefusedError as error:
             _set_aside(record, subject, error, f"sample {index + 1}" if len(records) > 1 else None, batch)
+    if untimed:
+        batch.untimed.append(UntimedMessage(untimed, batch.is_retained))
 
 
 def _set_aside(record: Any, subject: str | None, error: RefusedError, where: str | None, batch: _Batch) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -18,6 +18,10 @@ Owned = tuple[str | None, Item]
 Shape = TypeVar("Shape")
 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+class Untimed(dict[str, Any]):
+    """This is a record whose time counts from its message's arrival, so it does not tell one sample from another."""
 
 
 def shaped(document: object, shape: type[Shape], what: str) -> Shape:

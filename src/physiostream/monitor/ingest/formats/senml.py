@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from physiostream.monitor.events import Record
-from physiostream.monitor.ingest.formats.items import Item, shaped
+from physiostream.monitor.ingest.formats.items import Item, Untimed, shaped
 from physiostream.monitor.samples.sample import RefusedError
 from physiostream.monitor.samples.signals import SIGNALS
 from physiostream.monitor.times import SECOND
@@ -47,7 +47,7 @@ def records(pack: Any, now: int) -> list[Item]:
 
 
 def resolve(pack: Any, now: int) -> Iterator[Record]:
-    """Yield each record with the base fields applied, and its time in Unix seconds."""
+    """Yield each record with the base fields applied, and its time in Unix seconds. A relative one is `Untimed`."""
     entries = shaped(pack, list[_Entry], "a SenML pack")
     base_name, base_time, base_unit, base_value = "", 0.0, None, 0.0
     for entry, labels in zip(entries, pack, strict=True):
@@ -62,12 +62,14 @@ def resolve(pack: Any, now: int) -> Iterator[Record]:
         value = entry.v
         if base_value and value is not None:
             value = float(f"{base_value + value:.12g}") if isinstance(value, float) else None
-        yield {
+        is_absolute = time >= _FIRST_ABSOLUTE_TIME
+        resolved = {
             "n": base_name + (entry.n or ""),
-            "t": time if time >= _FIRST_ABSOLUTE_TIME else now / SECOND + time,
+            "t": time if is_absolute else now / SECOND + time,
             "u": entry.u or base_unit,
             "v": entry.vs if value is None else value,
         }
+        yield resolved if is_absolute else Untimed(resolved)
 
 
 def _check(entry: _Entry, labels: Record) -> None:
@@ -93,4 +95,6 @@ def _item(resolved: Record) -> Item:
     if resolved["t"] >= _LATEST_SECONDS:
         return RefusedError("bad_time", f"SenML times are in seconds, and {resolved['t']:.14g} is not")
     record = {"signal": signal, "time": resolved["t"], "value": resolved["v"], "unit": resolved["u"]}
-    return record | {"device": device} if device else record
+    if device:
+        record["device"] = device
+    return Untimed(record) if isinstance(resolved, Untimed) else record
