@@ -40,6 +40,11 @@ def samples_for(track, records=None):
     return sorted((sample for sample in samples if sample.signal in track.signals), key=sample_order)
 
 
+def furthest(signal):
+    lowest, highest = signal.extremes or (signal.low, signal.high)
+    return [signal.low, signal.high, f"<{lowest / 2}", f">{highest * 2}"]
+
+
 def rows_of(track, blocks):
     """The state goes through its bytes between blocks, as it does through a checkpoint."""
     state, outputs = track.start(), []
@@ -69,7 +74,7 @@ def test_rows_fit_their_kind_even_for_extreme_values_and_gaps(track):
         shift += 400 * DAY * (chance.random() < 0.001)
         records.append(record | {"time": record["time"] + shift})
         if signal.details is None and chance.random() < 0.1:
-            records[-1] |= {"value": chance.choice([signal.low, signal.high]), "unit": signal.unit}
+            records[-1] |= {"value": chance.choice(furthest(signal)), "unit": signal.unit}
     samples = samples_for(track, records)
     for kind, rows in zip(track.readings, rows_of(track, [samples]), strict=True):
         assert rows.shape[1] == kind.width

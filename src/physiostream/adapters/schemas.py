@@ -102,7 +102,8 @@ def _sample() -> Record:
 def _measured(signal: Signal) -> Record:
     if signal.details:
         return _of(signal.details)
-    limits = f"From {signal.low:g} to {signal.high:g} {signal.unit}. Other units are converted."
+    lowest, highest = signal.extremes or (signal.low, signal.high)
+    limits = f"From {lowest:g} to {highest:g} {signal.unit}. Other units are converted."
     unit = {"type": "string", "examples": [signal.unit]}
     return _object({"value": {"type": ["number", "string"], "description": limits}, "unit": unit})
 

@@ -37,6 +37,69 @@ def test_units_convert(signal, value, unit, stored):
     assert sample.value == pytest.approx(stored, rel=2e-3)
 
 
+def measured(text):
+    signal, value, unit = text.split()
+    return GOOD | {"signal": signal, "value": value, "unit": unit}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(f"glucose {value} mg/dL" for value in (18, 12, 10, 19.8, "<10", "<5", 1800, ">2000")),
+        *(f"glucose {value} mmol/L" for value in (1.1, 0.5, 0.33, "<1.1", "<0.1", ">111")),
+        *("albumin 7 g/L", "albumin 0.5 g/dL", "albumin <5 g/L", "hemoglobin 20 g/L", "hemoglobin 1.4 g/dL"),
+        *("hemoglobin 27 g/dL", "weight 3.2 kg", "weight 15 lb", "height 45 cm", "platelets 6000 10*9/L"),
+        *("lymphocytes 700 10*9/L", "lymphocytes >1000 10*9/L", "cortisol 14000 nmol/L", "insulin 20000 mU/L"),
+        *("leptin >2000 ng/mL", "cck >1000 pmol/L"),
+    ],
+)
+def test_an_ill_persons_value_is_accepted_and_survives_being_exported(text):
+    sample = parse_sample(measured(text), "p01")
+    assert parse_sample(to_record(sample)) == sample
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        *((f"glucose {value} mg/dL", "mmol/L") for value in (5.6, 6, 10.4, 11.2, ">11.1")),
+        *((f"glucose {value} mmol/L", "mg/dL") for value in (100, 250, "<100", ">600")),
+        *((f"glucose {value} mg/dL", None) for value in (0, "<0", -5, 9999, ">1e300")),
+        *(("glucose 0 mmol/L", None), ("hunger 101 mm", None), ("albumin 4.2 g/L", "g/dL"), ("albumin 42 g/dL", "g/L")),
+        *(("hemoglobin 13.5 g/L", "g/dL"), ("height 1.7 cm", "m"), ("weight 70000 kg", "g")),
+        *(("cortisol 400 ug/dL", "nmol/L"), ("insulin 10 U/L", "m[IU]/L"), ("leptin 31200 ng/mL", "pg/mL")),
+        *(("lymphocytes 1800 10*9/L", "/uL"), ("platelets 250000 10*9/L", "/uL"), ("stride 1100 s", "ms")),
+    ],
+)
+def test_a_mixed_up_unit_is_refused_with_a_hint(text, hint):
+    with pytest.raises(RefusedError) as refusal:
+        parse_sample(measured(text), "p01")
+    assert refusal.value.reason == "impossible_value"
+    assert str(refusal.value).partition("; ")[2] == (f"is the unit {hint}?" if hint else "")
+
+
+@given(st.floats(0.06, 1.2), st.sampled_from(["", "<", ">"]))
+def test_the_lowest_glucose_survives_being_exported(value, bound):
+    sample = parse_sample(measured(f"glucose {bound}{value} mmol/L"), "p01")
+    assert parse_sample(to_record(sample)) == sample
+
+
+@pytest.mark.parametrize(("value", "unit"), [(12, "mg/dL"), (0.5, "mmol/L")])
+@pytest.mark.parametrize("standard", ["", "/senml", "/fhir", "/omh"])
+def test_the_lowest_glucose_is_urgent_in_every_format(standard, value, unit):
+    quantity, time, line = {"value": value, "unit": unit}, GOOD["time"], Timeline()
+    observation = {"resourceType": "Observation", "status": "final", "code": {"coding": [{"code": "glucose"}]}}
+    bodies = {
+        "": {"signal": "glucose", "time": time, **quantity},
+        "/senml": [{"n": "glucose", "v": value, "u": unit}],
+        "/fhir": observation | {"effectiveDateTime": time, "valueQuantity": quantity},
+        "/omh": {"blood_glucose": quantity, "effective_time_frame": {"date_time": time}},
+    }
+    line.send(bodies[standard], subject=f"p01{standard}")
+    assert line.alerts() == [("firing", "urgent")]
+    (forecast,) = line.told("reading", name="glucose_forecast")
+    assert all(0 < point["low"] <= forecast["value"] <= point["value"] < 20 for point in forecast["points"][:1])
+
+
 @pytest.mark.parametrize("time", ["2026-01-01T10:00:00+01:00", "2026-01-01 09:00:00.0002z", START, START / 1000])
 def test_every_way_to_write_a_time(time):
     assert parse_sample(GOOD | {"time": time}, "p01").time == START

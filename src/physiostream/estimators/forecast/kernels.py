@@ -607,6 +607,7 @@ def _forecast(
     """Write each horizon's forecast and interval in the row, and keep its parts in the slot until it is due."""
     horizons = len(model.horizons)
     first_change, first_log_spread = HIDDEN + _GUIDE_COUNT, HIDDEN + _GUIDE_COUNT + horizons
+    lowest, highest = min(model.lowest, value), max(model.highest, value)  # a limit must not forecast a recovery
     for h in range(horizons):
         network = np.float64(units[first_change + h])
         corrected, plain = network + _estimate(person.corrected, h, regressors), _estimate(person.plain, h, regressors)
@@ -618,5 +619,5 @@ def _forecast(
                 person.forecasts[slot, h, k] = part
         point = (change, change - spread * person.reach[h, _BELOW], change + spread * person.reach[h, _ABOVE])
         for k in range(POINT_WIDTH):
-            level = min(max(value + scale * point[k], model.lowest), model.highest)
+            level = min(max(value + scale * point[k], lowest), highest)
             rows[row, FIRST_POINT + POINT_WIDTH * h + k] = level

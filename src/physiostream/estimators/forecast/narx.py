@@ -87,7 +87,8 @@ class Narx:
     """This estimator forecasts one signal at each of `horizons`, which are in minutes and at most 180.
 
     Forecasts and their intervals are in the signal's stored unit, such as mg/dL for glucose, and are clipped to
-    `limits`. One object serves any number of people, because all that it learns of one is in that person's state.
+    `limits`, or to the sample if that lies beyond them. One object serves any number of people, because all that it
+    learns of one is in that person's state.
 
     >>> from physiostream.estimators import shipped_model
     >>> narx = Narx(ForecastModel.model_validate(shipped_model("forecast")).signals["glucose"], horizons=[30])

@@ -9,8 +9,7 @@ import numpy as np
 from physiostream.estimators.kernel import Floats, Ints, State, kernel
 from physiostream.monitor.alerts.kernels import CENSORED_BY
 from physiostream.monitor.readings import SAMPLE_TIME, ReadingKind, number
-from physiostream.monitor.samples.sample import Censored
-from physiostream.monitor.samples.signals import SIGNALS
+from physiostream.monitor.samples.signals import SIGNALS, Censored
 from physiostream.monitor.times import MINUTE
 from physiostream.monitor.track import Block, Track
 

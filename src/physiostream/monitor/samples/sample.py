@@ -15,7 +15,7 @@ from msgspec import Meta, Struct
 
 from physiostream.monitor.events import Reject
 from physiostream.monitor.samples.details.meal import Meal
-from physiostream.monitor.samples.signals import SIGNALS, Signal
+from physiostream.monitor.samples.signals import SIGNALS, Censored, Signal
 from physiostream.monitor.samples.units import spelling
 from physiostream.monitor.times import SECOND, stamp
 
@@ -28,7 +28,9 @@ _LARGEST_UNIX_SECONDS = 1e11  # as seconds this is the year 5138, and as millise
 SUBJECT_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 _WRITTEN_VALUE = re.compile(r"([<>]?)=? ?([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)")
 
-Censored = Literal["below", "above"]
+_USUAL_UNITS = ("mmol/L", "mg/dL", "g/dL", "pg/mL", "/uL", "m", "ms", "g")
+"""Beside each signal's stored unit, these are the ones that people use and mix up."""
+
 Action = Literal["correct", "retract"]
 Label = Annotated[str, Meta(max_length=128)]
 
@@ -142,12 +144,28 @@ def to_record(sample: Sample) -> dict[str, Any]:
         record |= msgspec.to_builtins(sample.details)
     elif sample.action != "retract":
         sign = {"below": "<", "above": ">", None: ""}[sample.censored]
-        record |= {"value": f"{sign}{sample.value}" if sign else sample.value, "unit": SIGNALS[sample.signal].unit}
+        value, unit = _as_accepted(sample)
+        record |= {"value": f"{sign}{value}" if sign else value, "unit": unit}
     if sample.device:
         record["device"] = sample.device
     if sample.action:
         record["action"] = sample.action
     return record
+
+
+def _as_accepted(sample: Sample) -> tuple[float, str]:
+    """Return a value and its unit. That is the stored one, unless the number would pass for a mix-up there."""
+    signal = SIGNALS[sample.signal]
+    if not signal.accepts(sample.value, 1.0, sample.censored):
+        for unit, factor in _usual_units(signal):
+            if signal.accepts(sample.value, factor, sample.censored):
+                return float(f"{sample.value / factor:.15g}"), unit
+    return sample.value, signal.unit
+
+
+def _usual_units(signal: Signal) -> list[tuple[str, float]]:
+    first = "g/dL" if signal.unit == "g/L" else signal.unit  # proteins are seldom given in moles
+    return [(unit, factor) for unit in (signal.unit, first, *_USUAL_UNITS) if (factor := signal.factor(unit))]
 
 
 def _time(sent: datetime | float) -> int:
@@ -177,7 +195,7 @@ def _measurement(message: Message, signal: Signal) -> tuple[float, Censored | No
             return float(signal.sensor_range[1]), "above"
         sent, censored = _written_value(word)
     value = sent if factor == 1.0 else float(f"{sent * factor:.12g}")  # without the product's binary dust
-    if not signal.low <= value <= signal.high:
+    if not (signal.low <= value <= signal.high or signal.accepts(value, factor, censored)):
         raise _impossible(sent, unit, signal)
     return value, censored
 
@@ -192,9 +210,9 @@ def _written_value(text: str) -> tuple[float, Censored | None]:
 def _impossible(sent: float, unit: str, signal: Signal) -> RefusedError:
     if not math.isfinite(sent):
         return RefusedError("not_a_number", f"value {sent} is not a finite number")
-    message = f"{signal.name} {sent:g} {unit} is outside {signal.low:g} to {signal.high:g} {signal.unit}"
-    for other in ("mmol/L", "mg/dL", "g/dL", "pg/mL", "/uL", "m", "ms", "g"):  # the usual mix-ups
-        if sent > 0 and (factor := signal.factor(other)) and signal.low < sent * factor <= signal.high:
+    message = f"{signal.name} {sent:g} {unit} is outside the usual {signal.low:g} to {signal.high:g} {signal.unit}"
+    for other, factor in _usual_units(signal):
+        if sent > 0 and signal.low < sent * factor <= signal.high:
             return RefusedError("impossible_value", f"{message}; is the unit {other}?")
     return RefusedError("impossible_value", message)
 

@@ -119,3 +119,20 @@ def test_nightscout_values_stop_at_the_sensors_range(tmp_path_factory, values):
     assert [sample.value for sample in samples] == [40, 400, *(min(max(value, 40), 400) for value in values)]
     assert [sample.censored for sample in samples[:2]] == ["below", "above"]
     assert "Aa" not in samples[0].device
+
+
+@pytest.mark.parametrize("form", ["json", "csv"])
+@pytest.mark.parametrize(
+    ("sgv", "device", "is_low"),
+    [
+        *((sgv, "share2", False) for sgv in (0, 1, 5, 9, 10, 12)),
+        *((sgv, "share2", True) for sgv in (13, 25, 37, 38)),
+        (37, "xDrip-DexcomG5", True),
+        (38, "xDrip-DexcomG5", False),
+    ],
+)
+def test_nightscout_tells_a_low_from_an_error_code(tmp_path, form, sgv, device, is_low):
+    entries = [{"sgv": value, "date": 1767344400000, "device": device} for value in (56, sgv)]
+    text = json.dumps(entries) if form == "json" else as_csv([entries[0], *(entry.values() for entry in entries)])
+    samples = read(saved(tmp_path, text, "entries"), subject="p")
+    assert [(sample.value, sample.censored) for sample in samples[1:]] == [(40, "below")] * is_low

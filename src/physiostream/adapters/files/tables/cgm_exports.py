@@ -27,6 +27,10 @@ _BEYOND_RANGE = {
     "Low": "low lo niedrig bas basse faible bajo baja basso baixo laag lag lav matala niski nizka nizky низкии 低",
     "High": "high hi hoch haut haute eleve elevee alto alta hoog hog høj høy korkea wysoki vysoka vysoky высокии 高",
 }
+_LAST_RECEIVER_CODE = 12
+"""Dexcom's receivers send their error codes in place of a glucose. Those that Nightscout names run from 1 to 12."""
+_XDRIP_ERROR = 38
+"""xDrip+ writes this for a value that it does not believe, and raises every real low to 39."""
 _WORDS = {word: meaning for meaning, words in _BEYOND_RANGE.items() for word in words.split()}
 
 
@@ -181,14 +185,16 @@ def nightscout_entry(entry: Record) -> Record | str:
     if kind in ("mbg", "cal") or (kind != "sgv" and "sgv" not in entry) or entry.get("isValid") is False:
         return "entries that are not sensor glucose"
     unit = "mg/dL"  # whatever the site displays
+    label = str(entry.get("device") or "")
     if isinstance(sgv, int | float):
         if sgv < 35 and str(entry.get("units")).lower().startswith("mmol"):
             unit = "mmol/L"
-        elif sgv < 39 and sgv % 1 == 0:
-            return "sensor error codes"
-        sgv = {39: "Low", 401: "High"}.get(sgv, sgv)  # type: ignore[arg-type]
+        elif sgv % 1 == 0:
+            if sgv <= _LAST_RECEIVER_CODE or (sgv == _XDRIP_ERROR and "xdrip" in label.lower()):
+                return "sensor error codes"
+            sgv = "Low" if sgv < 40 else "High" if sgv == 401 else sgv
     times = (_unwrapped(entry.get(key)) for key in ("date", "mills", "dateString", "sysTime"))
-    device = anonymous_device_id("nightscout", str(entry.get("device") or ""))
+    device = anonymous_device_id("nightscout", label)
     return {"signal": "glucose", "time": next(filter(None, times), None), "value": sgv, "unit": unit, "device": device}
 
 
