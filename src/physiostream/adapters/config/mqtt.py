@@ -83,6 +83,8 @@ class MqttSettings(Options):
     listen: str = "127.0.0.1:1883"
     listen_tls: ListenTls | None = None
     accounts: dict[str, Account] = Field(default_factory=dict)
+    max_connections: int = Field(default=10_000, ge=1, le=1_000_000)
+    """The embedded broker refuses any more clients than this. A low hard limit on open files lowers it."""
 
     @field_validator("prefix")
     @classmethod

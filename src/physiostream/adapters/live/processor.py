@@ -9,6 +9,7 @@ import msgspec
 from physiostream.adapters import clock
 from physiostream.adapters.config.load import Config
 from physiostream.adapters.errors import UserError
+from physiostream.adapters.live.transport import StoringBroker
 from physiostream.adapters.store.health import Health
 from physiostream.adapters.store.outbox import MQTT, Outbox
 from physiostream.adapters.store.schema import metadata, set_metadata
@@ -34,6 +35,7 @@ class Processor:
         self.store_id = metadata(store.database, "id") or secrets.token_hex(5)
         self.routes: list[Callable[[Alert, int], None]] = [self._post_alert]
         """Each is called inside the transaction with every live alert and the time, to put messages in the outbox."""
+        self.broker: StoringBroker | None = None
         self._is_stale = False
         """This is true after a failed transaction, when the engine's memory may be ahead of the store."""
         set_metadata(store.database, "id", self.store_id)
@@ -55,12 +57,16 @@ class Processor:
                 if isinstance(event, Alert):
                     for route in self.routes:
                         route(event, now)
+            if self.broker:
+                self.broker.before_commit(now)
             started = time.perf_counter()
             self.store.commit()
         except Exception:
             self.store.rollback()
             raise
         self._is_stale = False
+        if self.broker:
+            self.broker.after_commit()
         self.health.count(outcome, now, time.perf_counter() - started)
         return outcome
 

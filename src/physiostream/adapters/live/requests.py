@@ -142,6 +142,19 @@ class Erase(Request):
         return Outcome(), Answer(int(was_known))
 
 
+class PublishTest(Request):
+    """Publish a test alert on a subscription's topic."""
+
+    topic: str
+    body: bytes
+    changes_alerts: ClassVar[bool] = True
+
+    def apply(self, processor: Processor, now: int) -> tuple[Outcome, Answer]:
+        """Put the alert in the outbox, from which it leaves as any other does."""
+        processor.outbox.add(MQTT, self.subject, self.topic, self.body)
+        return Outcome(), Answer(1)
+
+
 class Recompute(Request):
     """Compute a subject's readings again from their samples, with the current settings."""
 
@@ -192,7 +205,7 @@ def _answered(outcome: Outcome) -> tuple[Outcome, Answer]:
     return outcome, Answer.of(outcome)
 
 
-AnyRequest = Post | Respond | EndSnooze | Enrol | Erase | Recompute | Settle | Import | UndoImport
+AnyRequest = Post | Respond | EndSnooze | Enrol | Erase | Recompute | Settle | Import | UndoImport | PublishTest
 Ask = Callable[[list[AnyRequest]], list[Answer]]
 """Such a function has an engine carry out requests, and returns an answer for each."""
 decode_request = msgspec.msgpack.Decoder(AnyRequest).decode

@@ -27,6 +27,19 @@ class Listener(Protocol):
         """Learn that the transport is subscribed and can publish, after the start and after each reconnection."""
 
 
+class StoringBroker(Protocol):
+    """A broker in the engine's process takes part in each transaction, and so needs no alert to be published to it."""
+
+    def before_commit(self, now: int) -> None:
+        """Take the alerts off the outbox's `MQTT` channel, and queue them for their subscribers."""
+
+    def after_commit(self) -> None:
+        """Learn that the transaction is durable. This is not called for one that failed."""
+
+    def owns(self, channel: str) -> bool:
+        """Return whether this channel of the outbox is the broker's to tidy."""
+
+
 class Transport(Protocol):
     """A transport brings devices' messages to a listener, and publishes the engine's events."""
 

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from physiostream.adapters import clock
 from physiostream.adapters.config.subscriptions import Subscription
 from physiostream.adapters.notify.senders import Sender, attempt, redacted
-from physiostream.adapters.notify.status import Status, save, status_of
+from physiostream.adapters.store.delivery_status import Status, save, status_of
 from physiostream.adapters.store.outbox import MQTT, OutboxMessage
 from physiostream.adapters.store.schema import StoreError
 from physiostream.monitor.events import Alert

@@ -11,10 +11,11 @@ from physiostream.adapters import clock
 from physiostream.adapters.config.load import Config
 from physiostream.adapters.config.subscriptions import Subscription
 from physiostream.adapters.errors import UserError
-from physiostream.adapters.live.requests import Respond
+from physiostream.adapters.live.requests import PublishTest
 from physiostream.adapters.live.rpc import ask
 from physiostream.adapters.notify.notifier import check
 from physiostream.adapters.notify.senders import attempt, sender_for
+from physiostream.adapters.store.broker_queues import TOPIC
 from physiostream.adapters.store.location import StoreLocation, open_shared
 from physiostream.adapters.store.outbox import MQTT, Outbox
 from physiostream.monitor.errors import SettingsError
@@ -59,17 +60,18 @@ def _publish(subscription: Subscription, alert: Alert, location: StoreLocation) 
     """Publish through the engine's outbox, since only the engine may write to its topics. Return any error."""
     with closing(open_shared(location)) as database:
         outbox, topic, body = Outbox(database), str(subscription.topic), msgspec.json.encode(alert)
-        outbox.add(MQTT, TEST, topic, body)
+        channels = {MQTT: "the broker did not take it", TOPIC + topic: "no subscriber confirmed it"}
         try:
-            ask(database, [Respond(TEST)], _ENGINE_TIMEOUT_S)  # which makes it look at its outbox
+            ask(database, [PublishTest(TEST, topic, body)], _ENGINE_TIMEOUT_S)
             deadline = clock.now() + subscription.timeout
-            while outbox.has(MQTT, TEST, topic):
+            while waiting := [cause for channel, cause in channels.items() if outbox.has(channel, TEST, topic)]:
                 if clock.now() > deadline:
-                    return f"the broker did not take it in {subscription.timeout / SECOND:g} s"
+                    return f"{waiting[0]} in {subscription.timeout / SECOND:g} s"
                 time.sleep(0.02)
         except UserError:
             return "a topic is tested through the engine, which is not running or does not answer"
         finally:
-            outbox.delivered([message.number for message in outbox.each_due(MQTT, END) if message.body == body])
+            for channel in channels:
+                outbox.delivered([one.number for one in outbox.each_due(channel, END) if one.body == body])
             database.commit()
     return None

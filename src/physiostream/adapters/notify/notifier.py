@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from physiostream.adapters.config.subscriptions import Subscription
 from physiostream.adapters.notify.delivery import Delivery, EndpointDelivery, TopicDelivery, commit
 from physiostream.adapters.notify.senders import sender_for
-from physiostream.adapters.notify.status import HEARTBEAT, Status, save, statuses
+from physiostream.adapters.notify.status import HEARTBEAT, statuses
+from physiostream.adapters.store.delivery_status import Status, save
 from physiostream.adapters.store.outbox import MQTT
 from physiostream.monitor.alerts.default_rules import MEASURED_RULES
 from physiostream.monitor.errors import SettingsError
@@ -66,6 +67,8 @@ class Notifier:
         config, store, outbox = self._processor.config, self._processor.store, self._processor.outbox
         known, depths = statuses(store), outbox.depths()
         for name in {*known, *depths} - {MQTT}:
+            if self._processor.broker and self._processor.broker.owns(name):
+                continue
             status, waiting = known.get(name, Status()), depths.get(name, 0)
             since = (status.error == ORPHANED and status.failing_since) or now
             if name in config.subscriptions or (name == HEARTBEAT and config.heartbeat):

@@ -1,37 +1,17 @@
-"""Record how each subscription's deliveries are going. That is kept in the store, where any process can read it."""
+"""Report how each subscription's deliveries are going. That is kept in the store, where any process can read it."""
 
 from collections.abc import Iterator
 
-from msgspec import Struct
 from msgspec.structs import replace
 
+from physiostream.adapters.store.delivery_status import STATUSES, Status
 from physiostream.adapters.store.outbox import MQTT, Outbox
 from physiostream.adapters.store.reader import Reader
-from physiostream.adapters.store.store import Store
 from physiostream.monitor.events import Record
-from physiostream.monitor.state.notes import NoteKind
 from physiostream.monitor.times import stamp
 
 COLUMNS = ("subscription", "waiting", "last_delivery", "failing_since", "dropped", "error")
 HEARTBEAT, BROKER = "_heartbeat", "_broker"
-
-
-class Status(Struct, frozen=True):
-    """A status says when a subscription last delivered, whether it is failing, and how many alerts it has dropped."""
-
-    delivered_at: int | None = None
-    failing_since: int | None = None
-    error: str | None = None
-    dropped: int = 0
-
-    def after(self, error: str | None, now: int) -> "Status":
-        """Return the status after one more attempt, which succeeded if `error` is None."""
-        if error is None:
-            return Status(now, dropped=self.dropped)
-        return Status(self.delivered_at, self.failing_since or now, error, self.dropped)
-
-
-STATUSES = NoteKind("delivery", Status)
 
 
 def statuses(reader: Reader) -> dict[str, Status]:
@@ -44,16 +24,6 @@ def statuses(reader: Reader) -> dict[str, Status]:
     for name, status in sorted(found, key=lambda pair: (pair[1].error is not None, pair[1].delivered_at or 0)):
         merged[name] = replace(status, dropped=status.dropped + merged.get(name, Status()).dropped)
     return merged
-
-
-def status_of(reader: Reader, name: str) -> Status:
-    """Return one subscription's status, which is blank before its first attempt."""
-    return STATUSES.get(reader, "", name) or Status()
-
-
-def save(store: Store, name: str, status: Status | None) -> None:
-    """Store a subscription's status, or delete it if `status` is None."""
-    STATUSES.put(store, "", name, status)
 
 
 def deliveries(reader: Reader) -> Iterator[Record]:

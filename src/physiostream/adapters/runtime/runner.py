@@ -75,4 +75,4 @@ def _transport(processor: Processor) -> Transport:
     from physiostream.adapters.mqtt.embedded.broker import EmbeddedBroker
 
     log.info("embedded broker: %s", settings.endpoint())
-    return EmbeddedBroker(settings, topics)
+    return EmbeddedBroker(settings, topics, processor)

@@ -9,8 +9,9 @@ The other modules each look after one kind of data:
 
 - Samples and readings lie in `chunks` of many rows. `appender` writes those, and `packing` encodes the readings.
 - `alerts` holds the history of alerts, and `outbox` holds the messages that have yet to be delivered.
+- `broker_queues` holds the embedded broker's persistent sessions, and their part of the outbox.
 - `request_table` holds what other processes ask of the engine.
-- `health`, `dead_letters` and `import_copies` declare kinds of note, which are small values stored under a key.
+- `health`, `delivery_status`, `dead_letters` and `import_copies` declare kinds of note: small values under a key.
 
 Two modules turn the store into records for commands: `listings` shows subjects, the roster and alerts, and `exports`
 streams the data in bulk.

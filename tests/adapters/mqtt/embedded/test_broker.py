@@ -10,7 +10,9 @@ from amqtt.mqtt.disconnect import DisconnectPacket
 from amqtt.mqtt.pingreq import PingReqPacket
 from amqtt.mqtt.pingresp import PingRespPacket
 from amqtt.mqtt.puback import PubackPacket
+from amqtt.mqtt.pubcomp import PubcompPacket
 from amqtt.mqtt.pubrec import PubrecPacket
+from amqtt.mqtt.pubrel import PubrelPacket
 from amqtt.mqtt.unsubscribe import UnsubscribePacket
 from mqtt_support import TOPICS, Authority, hear, numbered, running, until, wire
 from support import free_port
@@ -19,9 +21,10 @@ from physiostream.adapters.config.mqtt import MqttSettings
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.mqtt.client import connect
 from physiostream.adapters.mqtt.embedded.broker import EmbeddedBroker
-from physiostream.adapters.mqtt.embedded.routing import IN_FLIGHT
+from physiostream.adapters.mqtt.embedded.session import IN_FLIGHT
 
 ROUTING = "physiostream.adapters.mqtt.embedded.routing"
+SESSION = "physiostream.adapters.mqtt.embedded.session"
 ACCOUNTS = {
     "p01": {"password": "secret"},
     "watch-7": {"password": "secret", "subject": "p02", "topics": ["vendor/7/glucose"]},
@@ -134,8 +137,54 @@ async def test_a_persistent_subscriber_gets_what_it_missed_and_what_it_never_con
             assert await nothing_waits_for(successor)
 
 
+async def test_a_returning_publisher_finds_its_session(settings, engine):
+    present = []
+    for clean in (False, False, True, False):
+        async with wire(settings, clean=clean) as device:
+            present.append(device.connack.session_parent)
+            device.send(DisconnectPacket())
+            await device.next()
+    assert present == [0, 1, 0, 0]
+
+
+@pytest.mark.parametrize(("client_id", "clean", "code"), [("", False, 2), ("", True, 0), ("x" * 513, True, 2)])
+async def test_a_client_id_must_suit_its_session(settings, engine, client_id, clean, code):
+    async with wire(settings, client_id, clean=clean) as client:
+        assert client.connack.return_code == code
+
+
+async def test_a_qos_2_resend_is_taken_once_and_answered_only_after_the_commit(settings, engine):
+    engine.acknowledges = False
+    async with wire(settings, clean=False) as device:
+        device.publish("physio/in/p01", b"first", qos=2)
+        await until(lambda: engine.messages)
+    async with wire(settings, clean=False) as device:
+        device.publish("physio/in/p01", b"first", qos=2)
+        assert await nothing_waits_for(device)
+        engine.transport.acknowledge(engine.messages)
+        assert isinstance(await device.next(), PubrecPacket)
+        device.publish("physio/in/p01", b"first", qos=2)
+        device.send(PubrelPacket.build(1))
+        assert {type(packet) for packet in await device.take(2)} == {PubrecPacket, PubcompPacket}
+        device.publish("physio/in/p01", b"second, with the same id", qos=2)
+        await until(lambda: len(engine.messages) > 1)
+    assert engine.payloads == [b"first", b"second, with the same id"]
+
+
+async def test_a_qos_2_message_that_the_listener_lost_is_taken_again(settings, engine):
+    engine.on_messages = lambda _messages: 1 / 0
+    async with wire(settings, clean=False) as device:
+        device.publish("physio/in/p01", b"1", qos=2)
+        assert await device.next() is None
+    del engine.on_messages
+    async with wire(settings, clean=False) as device:
+        device.publish("physio/in/p01", b"1", qos=2)
+        assert isinstance(await device.next(), PubrecPacket)
+    assert engine.payloads == [b"1"]
+
+
 async def test_a_stalled_subscriber_keeps_only_the_newest_that_fit(settings, engine, monkeypatch, caplog):
-    monkeypatch.setattr(f"{ROUTING}.QUEUED_BYTES", 50_000)
+    monkeypatch.setattr(f"{SESSION}.QUEUED_BYTES", 50_000)
     async with wire(settings) as subscriber:
         await subscriber.subscribe("physio/out/#", 0)
         for payload in numbered(5000):
@@ -148,7 +197,7 @@ async def test_a_stalled_subscriber_keeps_only_the_newest_that_fit(settings, eng
 
 
 async def test_a_large_cohorts_retained_readings_all_arrive_a_window_at_a_time(settings, engine, monkeypatch):
-    monkeypatch.setattr(f"{ROUTING}.QUEUED_BYTES", 50_000)
+    monkeypatch.setattr(f"{SESSION}.QUEUED_BYTES", 50_000)
     for number in range(IN_FLIGHT + 1):
         engine.transport.publish(f"physio/out/p{number}/hsi", b"1", retain=True)
     async with wire(settings) as subscriber:

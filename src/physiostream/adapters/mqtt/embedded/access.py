@@ -69,6 +69,10 @@ class Accounts:
             if not password and not self._certificates:
                 raise UserError(f"mqtt.accounts.{name} needs a password, a password_env or listen_tls.client_ca_file")
 
+    def rights_of(self, name: str) -> Rights | None:
+        """Return an account's rights, or None if there is no such account. Anonymous clients have an empty name."""
+        return self._rights.get(name) if name else self._anyone
+
     def sign_in(self, username: str | None, password: str | None, certificate: dict[str, Any] | None) -> Rights | None:
         """Return the client's rights, or None to refuse it. TLS must already have verified `certificate`."""
         if self._anyone:

@@ -16,40 +16,39 @@ from ipaddress import ip_address
 from physiostream.adapters.config.mqtt import OFFLINE, MqttSettings
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.live.inbox import Inbox
+from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.live.transport import Incoming, Listener
 from physiostream.adapters.mqtt.embedded.access import Accounts, Filters
-from physiostream.adapters.mqtt.embedded.connection import (
-    CHUNK_BYTES,
-    MALFORMED,
-    BrokerState,
-    ClientConnection,
-    RefusalError,
-)
-from physiostream.adapters.mqtt.embedded.routing import Message, Router
+from physiostream.adapters.mqtt.embedded.connection import MALFORMED, BrokerState, ClientConnection, RefusalError
+from physiostream.adapters.mqtt.embedded.durable import DurableRouter
+from physiostream.adapters.mqtt.embedded.quiet_log import QuietLog
+from physiostream.adapters.mqtt.embedded.routing import Router
+from physiostream.adapters.mqtt.embedded.server import Server
+from physiostream.adapters.mqtt.embedded.session import Message
 
 log = logging.getLogger(__name__)
 
 STOP_TIMEOUT_S = 2
-WARNING_INTERVAL_S = 10
-"""A refused client tries again and again, and must not fill the log."""
+RESERVED_FILES, FILES_A_SUBSCRIPTION = 128, 64
+"""Clients never get these open files: they are for the store, the web server's socket, and each webhook's requests."""
 
 
 class EmbeddedBroker:
     """This transport is itself the broker. A PUBACK waits for `acknowledge`; until then the device holds the input."""
 
-    def __init__(self, settings: MqttSettings, topics: Sequence[str]) -> None:
-        self._settings = settings
+    def __init__(self, settings: MqttSettings, topics: Sequence[str], processor: Processor | None = None) -> None:
+        """With a `processor`, sessions are kept in its store, and the broker takes the alerts from its outbox."""
+        self._settings, self._log, accounts = settings, QuietLog(), Accounts(settings, topics)
         self._inbox = Inbox(lambda messages: self._listener.on_messages(messages), self._hang_up)
-        self._router = Router()
-        self._broker = BrokerState(Accounts(settings, topics), Filters(topics), self._inbox, self._router, {})
-        self._server: asyncio.Server | None = None
-        self._connections: set[asyncio.Task[None]] = set()
-        self._quiet_until = 0.0
+        self._router = DurableRouter(processor, accounts, self._log) if processor else Router(self._log)
+        reserved = RESERVED_FILES + FILES_A_SUBSCRIPTION * (len(processor.config.subscriptions) if processor else 0)
+        self._server = Server(self._serve, settings.max_connections, reserved, self._log)
+        self._broker = BrokerState(accounts, Filters(topics), self._inbox, self._router, self._server, self._log, {})
 
     @property
     def can_publish(self) -> bool:
         """Return whether the broker is running."""
-        return self._server is not None
+        return self._server.is_listening
 
     async def start(self, listener: Listener) -> None:
         """Listen for clients, and begin handing their input to `listener`."""
@@ -58,9 +57,7 @@ class EmbeddedBroker:
         tls = self._settings.listen_tls.context() if self._settings.listen_tls else None
         try:
             self._check_exposure(host)
-            self._server = await asyncio.start_server(
-                self._accept, host, port, ssl=tls, limit=CHUNK_BYTES, backlog=1024
-            )
+            await self._server.listen(host, port, tls)
         except OSError as error:
             if error.errno == errno.EADDRINUSE:
                 raise UserError(
@@ -69,6 +66,11 @@ class EmbeddedBroker:
                 ) from None
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
             raise UserError(f"cannot listen on {self._settings.listen}: {cause}") from None
+        if self._server.cap < self._settings.max_connections:
+            log.warning(
+                "the hard limit on open files leaves room for %d connections; raise it with `ulimit -n` or LimitNOFILE",
+                self._server.cap,
+            )
         listener.on_connect()
 
     def acknowledge(self, messages: Sequence[Incoming]) -> None:
@@ -81,8 +83,8 @@ class EmbeddedBroker:
     def publish(
         self, topic: str, payload: bytes, *, retain: bool = False, on_sent: Callable[[], None] | None = None
     ) -> None:
-        """Queue a message for its subscribers. `on_sent` is called then, without waiting for them to receive it."""
-        if self._server is None:
+        """Queue a message in memory, and call `on_sent`. Alerts do not come this way: see `DurableRouter`."""
+        if not self._server.is_listening:
             return
         message = Message(topic, payload, 1)
         if retain:
@@ -101,22 +103,22 @@ class EmbeddedBroker:
 
     async def stop(self) -> None:
         """Publish the offline status, wait briefly for subscribers to catch up, and close every connection."""
-        if self._server is None:
+        if not self._server.is_listening:
             return
         self.pause()
         self.publish(self._settings.topics.status, OFFLINE, retain=True)
-        self._server.close()
-        self._server = None
+        self._server.stop_listening()
         deadline = time.monotonic() + STOP_TIMEOUT_S
         while time.monotonic() < deadline and not all(client.is_idle for client in self._broker.connections.values()):
             await asyncio.sleep(0.01)
-        self._hang_up()
-        await asyncio.gather(*self._connections, return_exceptions=True)
-        await asyncio.sleep(0)  # the sockets close in the loop's next turn
+        self._server.hang_up()
+        await self._server.wait_closed()
 
     def _hang_up(self) -> None:
-        for connection in self._connections:
-            connection.cancel()
+        """Close every connection after input was lost. The QoS 2 messages among it must be taken when they return."""
+        for session in self._router.sessions.values():
+            session.unreleased = {packet_id: ack for packet_id, ack in session.unreleased.items() if ack.ready}
+        self._server.hang_up()
 
     def _check_exposure(self, host: str) -> None:
         """Refuse an address that other machines can reach unless there are accounts, and warn if it has no TLS."""
@@ -130,11 +132,6 @@ class EmbeddedBroker:
         if not self._settings.listen_tls:
             log.warning("without [mqtt.listen_tls], passwords and samples cross the network unencrypted")
 
-    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connection = asyncio.create_task(self._serve(reader, writer))
-        self._connections.add(connection)
-        connection.add_done_callback(self._connections.discard)
-
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             await ClientConnection(self._broker, reader, writer).serve()
@@ -142,10 +139,5 @@ class EmbeddedBroker:
             pass  # the client has gone, or has outstayed its keep-alive
         except (RefusalError, *MALFORMED) as error:
             cause = error if isinstance(error, RefusalError) else "it sent a packet that is not MQTT 3.1.1"
-            if time.monotonic() >= self._quiet_until:
-                self._quiet_until = time.monotonic() + WARNING_INTERVAL_S
-                log.warning("closed the connection from %s: %s", writer.get_extra_info("peername", "?")[0], cause)
-        finally:
-            if writer.transport.get_write_buffer_size():
-                writer.transport.abort()  # closing would wait for a client that may never read
-            writer.close()
+            address = (writer.get_extra_info("peername") or "?")[0]
+            self._log.warning("closed the connection from %s: %s", address, cause)

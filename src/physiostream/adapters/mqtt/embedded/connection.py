@@ -7,7 +7,6 @@ import asyncio
 import re
 import struct
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass
 from io import BytesIO
 from typing import Any
@@ -26,7 +25,10 @@ from amqtt.mqtt.unsuback import UnsubackPacket
 from physiostream.adapters.live.inbox import Inbox
 from physiostream.adapters.live.transport import Incoming
 from physiostream.adapters.mqtt.embedded.access import Accounts, Filters
-from physiostream.adapters.mqtt.embedded.routing import Message, Router, Session
+from physiostream.adapters.mqtt.embedded.quiet_log import QuietLog
+from physiostream.adapters.mqtt.embedded.routing import Router
+from physiostream.adapters.mqtt.embedded.server import CHUNK_BYTES, SIGN_IN_TIMEOUT_S, Server
+from physiostream.adapters.mqtt.embedded.session import Message, PendingAck, Session
 from physiostream.monitor.ingest.decode import MAX_PAYLOAD_BYTES
 
 MAX_PACKET_BYTES = 4 * MAX_PAYLOAD_BYTES
@@ -34,8 +36,8 @@ MAX_PACKET_BYTES = 4 * MAX_PAYLOAD_BYTES
 MAX_CONTROL_BYTES = 2**17
 """This limits every packet but a PUBLISH, and so all that a client can send before it has signed in."""
 MAX_TOPIC_LENGTH = 512
-CONNECT_TIMEOUT_S = 10
-CHUNK_BYTES = 2**18
+MAX_CLIENT_ID_BYTES = 512
+"""A session is stored and listed under its id."""
 UNANSWERED = 65_535
 """A client has no more message ids than this."""
 SUBSCRIPTION_REFUSED = 0x80
@@ -57,23 +59,16 @@ class BrokerState:
     inputs: Filters
     inbox: Inbox
     router: Router
+    server: Server
+    log: QuietLog
     connections: dict[tuple[str, str], "ClientConnection"]
-
-
-@dataclass(slots=True)
-class PendingAck:
-    """This is a PUBACK or PUBREC that waits to be sent. They leave in order, each once it is `ready`."""
-
-    packet: bytes
-    wake: Callable[[], None]
-    ready: bool
 
 
 class Stream:
     """A stream serves small reads from one large chunk, so that only the reads that wait need a timeout."""
 
     def __init__(self, reader: asyncio.StreamReader) -> None:
-        self.timeout_s: float | None = CONNECT_TIMEOUT_S
+        self.timeout_s: float | None = None
         self._reader = reader
         self._chunk = BytesIO()
 
@@ -108,7 +103,8 @@ class ClientConnection:
 
     async def serve(self) -> None:
         """Sign the client in, and handle its packets until it disconnects."""
-        await self._connect()
+        async with asyncio.timeout(SIGN_IN_TIMEOUT_S):
+            await self._connect()
         sender = asyncio.create_task(self._send_forever())
         try:
             while await self._handle(await self._header()):
@@ -161,8 +157,24 @@ class ClientConnection:
                 raise self._refuse(connack.NOT_AUTHORIZED, "its will is for a topic that it may not write")
             will = Message(request.will_topic, bytes(request.will_message or b""), min(request.will_qos, 1))
             self._will = (will, request.will_retain_flag)
+        has_id, persistent = not request.payload.client_id_is_random, not request.clean_session_flag
+        if persistent and not has_id:
+            raise self._refuse(connack.IDENTIFIER_REJECTED, "a persistent session needs a client id")
+        if len(request.client_id.encode()) > MAX_CLIENT_ID_BYTES:
+            raise self._refuse(connack.IDENTIFIER_REJECTED, f"its client id has over {MAX_CLIENT_ID_BYTES} bytes")
+        session = Session(rights, request.client_id if has_id else uuid4().hex, persistent, self._broker.log)
+        self._require_room(session)
         self._stream.timeout_s = 1.5 * request.keep_alive or None
-        self._join(Session(rights, request.client_id or uuid4().hex, persistent=not request.clean_session_flag))
+        self._join(session)
+
+    def _require_room(self, new: Session) -> None:
+        """Refuse the client if the broker is full. One that replaces its own connection needs no room."""
+        broker, old = self._broker, self._broker.router.sessions.get(new.key)
+        others = 0 if new.key in broker.connections else len(broker.connections)
+        if not broker.server.admit(others, takes_alerts=bool(old and old.alerts)):
+            self._writer.write(connack.ConnackPacket.build(0, connack.SERVER_UNAVAILABLE).to_bytes())
+            broker.log.warning("refused a client: the embedded broker takes %d connections", broker.server.cap)
+            raise EOFError
 
     def _refuse(self, code: int, cause: str) -> RefusalError:
         self._writer.write(connack.ConnackPacket.build(0, code).to_bytes())
@@ -200,7 +212,8 @@ class ClientConnection:
             return True
         request = await self._decode(header)
         match header.packet_type:
-            case packet.PUBREL:  # a repeated QoS 2 message is passed on again: the engine stores it once anyway
+            case packet.PUBREL:
+                self.session.unreleased.pop(request.packet_id.to_bytes(2), None)
                 await self._reply(PubcompPacket.build(request.packet_id))
             case packet.SUBSCRIBE:
                 codes = [self._subscribe(topic_filter, min(qos, 1)) for topic_filter, qos in request.payload.topics]
@@ -229,8 +242,15 @@ class ClientConnection:
             raise RefusalError("it sent a PUBLISH that the protocol does not allow")
         topic, packet_id, payload = _split_publish(await self._body(header), qos)
         is_input, ack = self._is_input(topic), None
+        if qos == 2 and (first := self.session.unreleased.get(packet_id)):  # a resend, which is only answered
+            first.wake = self._has_output.set
+            self._acks.append(first)
+            self._has_output.set()
+            return
         if qos:
             self._acks.append(ack := PendingAck(ACK_HEADERS[qos] + packet_id, self._has_output.set, not is_input))
+            if qos == 2:
+                self.session.unreleased[packet_id] = ack
             if ack.ready:
                 self._has_output.set()
         self._accept(Message(topic, payload, min(qos, 1)), retain, ack, is_input)

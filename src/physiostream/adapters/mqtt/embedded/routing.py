@@ -1,154 +1,74 @@
-"""Route messages to the embedded broker's subscribers. Sessions and retained messages are in memory, and bounded."""
+"""Route messages to the embedded broker's subscribers, and keep the retained ones. All of it is bounded."""
 
-import logging
-from collections import deque
-from collections.abc import Callable
-from typing import NamedTuple
+from physiostream.adapters.mqtt.embedded.access import Filters, filter_tree
+from physiostream.adapters.mqtt.embedded.quiet_log import QuietLog
+from physiostream.adapters.mqtt.embedded.session import Message, Session
 
-from amqtt.mqtt.packet import PUBLISH
-
-from physiostream.adapters.mqtt.embedded.access import Filters, Rights, filter_tree
-
-log = logging.getLogger(__name__)
-
-IN_FLIGHT = 1000
-QUEUED_BYTES = 32 * 2**20
-"""Each subscriber may have this much queued. Past it, it loses its oldest messages and holds up nobody else."""
 CLIENT_RETAINED_BYTES = 32 * 2**20
 """All clients together may retain this much. The engine's own retained messages are bounded by its subjects."""
-ABSENT_SESSIONS = 1000
+ABSENT_SESSIONS = 10_000
+"""This many absent sessions are kept, apart from those that can receive alerts. A whole cohort may be away at once."""
+ABSENT_QUEUES = 1000
+"""Messages other than alerts are queued for this many absent subscribers, since each adds to a message's cost."""
 SUBSCRIPTIONS = 1000
 """Each session may have this many topic filters."""
 _REMEMBERED_TOPICS = 50_000
 
 
-class Message(NamedTuple):
-    """This is one message on its way to subscribers."""
-
-    topic: str
-    payload: bytes
-    qos: int
-    retained: bool = False
-
-    @property
-    def size(self) -> int:
-        """Return roughly how many bytes of memory the message takes."""
-        return len(self.topic) + len(self.payload) + 200  # with Python's objects around them
-
-
-class Session:
-    """A session holds one client's subscriptions and undelivered messages. It may outlast a connection."""
-
-    def __init__(self, rights: Rights, client_id: str, persistent: bool) -> None:
-        self.rights = rights
-        self.key = (rights.name, client_id)  # so no account can take over another's session
-        self.persistent = persistent
-        self.filters: set[str] = set()
-        self.wake: Callable[[], None] | None = None
-        """Calling this signals the connection that there is something to send. It is None while the client is away."""
-        self._snapshot: dict[str, Message] = {}
-        self._snapshot_order: deque[str] = deque()
-        self._queue: deque[Message] = deque()
-        self._in_flight: dict[int, Message] = {}
-        self._bytes = 0
-        self._last_id = 0
-        self._warned = False
-
-    def put(self, message: Message) -> None:
-        """Queue a message, dropping the oldest if there is no room. An absent client gets no QoS 0 messages."""
-        if not self.wake and not message.qos:
-            return
-        self._queue.append(message)
-        self._bytes += message.size
-        while self._bytes > QUEUED_BYTES and self._queue:
-            self._bytes -= self._queue.popleft().size
-            if not self._warned:
-                self._warned = True
-                log.warning("subscriber %.64r is too far behind, and is losing its oldest messages", self.key[1])
-        if self.wake:
-            self.wake()
-
-    def put_retained(self, message: Message) -> None:
-        """Queue a retained message. These wait apart, one for each topic, so that all of a large cohort's arrive."""
-        if message.topic not in self._snapshot:
-            self._snapshot_order.append(message.topic)
-        self._snapshot[message.topic] = message
-
-    def next_packet(self) -> bytes | None:
-        """Return the next PUBLISH to send, or None if there is none or too many are unconfirmed."""
-        if len(self._in_flight) >= IN_FLIGHT or not (self._snapshot or self._queue):
-            return None
-        if self._snapshot:
-            message = self._snapshot.pop(self._snapshot_order.popleft())
-        else:
-            message = self._queue.popleft()
-            self._bytes -= message.size
-        if not message.qos:
-            return _encode(message, None)
-        while (packet_id := self._last_id % 65535 + 1) in self._in_flight:
-            self._last_id = packet_id
-        self._last_id = packet_id
-        self._in_flight[packet_id] = message
-        self._bytes += message.size
-        return _encode(message, packet_id)
-
-    def unconfirmed(self) -> list[bytes]:
-        """Return the packets that were sent but not confirmed, marked as duplicates, to send on a new connection."""
-        return [_encode(message, packet_id, again=True) for packet_id, message in self._in_flight.items()]
-
-    def confirm(self, packet_id: int) -> None:
-        """Forget a message that the client has acknowledged."""
-        if message := self._in_flight.pop(packet_id, None):
-            self._bytes -= message.size
-
-    @property
-    def is_idle(self) -> bool:
-        """Return whether no message is waiting or unconfirmed."""
-        return not (self._queue or self._snapshot or self._in_flight)
-
-
-Subscribers = tuple[tuple[Session, int], ...]
-"""These sessions get a topic's messages, each at its own QoS."""
-
-
 class Router:
     """The router matches topics to sessions, and keeps the retained messages."""
 
-    def __init__(self) -> None:
-        self._sessions: dict[tuple[str, str], Session] = {}
-        self._absent: dict[tuple[str, str], Session] = {}
+    def __init__(self, quiet_log: QuietLog) -> None:
+        self._log = quiet_log
+        self.sessions: dict[tuple[str, str], Session] = {}
+        self._absent: dict[Session, None] = {}
+        """These sessions may be forgotten, the first of them first."""
+        self._absent_queues: dict[Session, None] = {}
+        self._alerts_only: set[Session] = set()
+        """These subscribers have been away too long to keep a queue in memory."""
         self._subscribers: dict[str, dict[Session, int]] = {}
         self._matcher = filter_tree()
-        self._by_topic: dict[str, Subscribers] = {}
+        self._by_topic: dict[str, tuple[tuple[Session, int], ...]] = {}
         self._retained: dict[str, Message] = {}
         self._client_retained: dict[str, int] = {}
         self._client_retained_bytes = 0
 
     def join(self, new: Session) -> Session:
         """Return the session that this client left behind if both are persistent, and otherwise register `new`."""
-        self._absent.pop(new.key, None)
-        if old := self._sessions.get(new.key):
+        if old := self.sessions.get(new.key):
             if old.persistent and new.persistent:
+                self._end_absence(old)
                 return old
-            self._forget(old)
-        self._sessions[new.key] = new
+            self._forget(old, "it connected with a clean session")
+        self.sessions[new.key] = new
         return new
 
     def leave(self, session: Session) -> None:
-        """Detach a session from its connection. A persistent one is kept, until too many others are absent."""
+        """Detach a session from its connection. A persistent one is kept, within the limits on absent ones."""
         session.wake = None
-        if not session.persistent or (not session.filters and session.is_idle):
-            self._forget(session)
+        if not session.persistent:
+            self._forget(session, "it has left")
             return
-        self._absent[session.key] = session
+        if session.filters:
+            self._absent_queues[session] = None
+        if len(self._absent_queues) > ABSENT_QUEUES:
+            del self._absent_queues[oldest := next(iter(self._absent_queues))]
+            self._log.warning("over %d subscribers are away, so %.64r keeps only alerts", ABSENT_QUEUES, oldest.key[1])
+            oldest.clear()
+            self._alerts_only.add(oldest)
+            self._by_topic.clear()
+        if not session.alerts:
+            self._absent[session] = None
         if len(self._absent) > ABSENT_SESSIONS:
-            self._forget(self._absent.pop(next(iter(self._absent))))
+            oldest = next(iter(self._absent))
+            self._log.warning("over %d sessions are away, so that of %.64r has ended", ABSENT_SESSIONS, oldest.key[1])
+            self._forget(oldest, "too many sessions are away")
 
     def subscribe(self, session: Session, topic_filter: str, qos: int) -> bool:
         """Add a subscription, and queue its retained messages. Return False if the session has too many."""
         if topic_filter not in session.filters and len(session.filters) >= SUBSCRIPTIONS:
             return False
-        session.filters.add(topic_filter)
+        session.filters[topic_filter] = qos
         self._matcher[topic_filter] = subscribers = self._subscribers.setdefault(topic_filter, {})
         subscribers[session] = qos
         self._by_topic.clear()
@@ -161,7 +81,7 @@ class Router:
     def unsubscribe(self, session: Session, topic_filter: str) -> None:
         """Remove a subscription, if the session has it."""
         if topic_filter in session.filters:
-            session.filters.remove(topic_filter)
+            del session.filters[topic_filter]
             self._by_topic.clear()
             del self._subscribers[topic_filter][session]
             if not self._subscribers[topic_filter]:
@@ -185,15 +105,19 @@ class Router:
             self._client_retained[message.topic] = message.size
             self._client_retained_bytes += message.size
 
-    def _find_subscribers(self, topic: str) -> Subscribers:
+    def subscribers(self, topic: str) -> dict[Session, int]:
+        """Return the sessions that subscribe to a topic and may read it, each with its QoS."""
         granted: dict[Session, int] = {}
         for subscribers in self._matcher.iter_match(topic):
             for session, qos in subscribers.items():
                 granted[session] = qos or granted.get(session, 0)
+        return {session: qos for session, qos in granted.items() if session.rights.may_read(topic)}
+
+    def _find_subscribers(self, topic: str) -> tuple[tuple[Session, int], ...]:
         if len(self._by_topic) >= _REMEMBERED_TOPICS:
             self._by_topic.clear()
-        subscribers = self._by_topic[topic] = tuple(one for one in granted.items() if one[0].rights.may_read(topic))
-        return subscribers
+        self._by_topic[topic] = tuple(one for one in self.subscribers(topic).items() if one[0] not in self._alerts_only)
+        return self._by_topic[topic]
 
     def _retained_topics(self, topic_filter: str) -> list[str]:
         stem = topic_filter.partition("+")[0].partition("#")[0]
@@ -202,18 +126,16 @@ class Router:
         wanted, stem = Filters([topic_filter]), stem.removesuffix("/")
         return [topic for topic in self._retained if topic.startswith(stem) and topic in wanted]
 
-    def _forget(self, session: Session) -> None:
-        del self._sessions[session.key]
+    def _end_absence(self, session: Session) -> None:
+        self._absent.pop(session, None)
+        self._absent_queues.pop(session, None)
+        if session in self._alerts_only:
+            self._alerts_only.remove(session)
+            self._by_topic.clear()
+
+    def _forget(self, session: Session, cause: str) -> None:
+        """End a session. `cause` says why, for a subclass that must account for the session's alerts."""
+        del self.sessions[session.key]
+        self._end_absence(session)
         for topic_filter in list(session.filters):
             self.unsubscribe(session, topic_filter)
-
-
-def _encode(message: Message, packet_id: int | None, *, again: bool = False) -> bytes:
-    """Return a PUBLISH packet. amqtt's `PublishPacket` would cost more than all else that a delivery does."""
-    topic = message.topic.encode()
-    body = len(topic).to_bytes(2) + topic + (packet_id.to_bytes(2) if packet_id else b"") + message.payload
-    header, size = [PUBLISH << 4 | again << 3 | message.qos << 1 | message.retained], len(body)
-    while size > 127:
-        header.append(size & 127 | 128)
-        size >>= 7
-    return bytes([*header, size]) + body
