@@ -5,7 +5,7 @@ from engines import Device, EngineProcess
 from support import START, cli, printed, wait_until
 
 from physiostream.adapters.live.requests import Erase
-from physiostream.adapters.offline.imports import loading, operations
+from physiostream.adapters.offline.imports import batching, operations
 from physiostream.adapters.runtime.engine_access import engine_at
 from physiostream.adapters.store.exports import exported
 from physiostream.adapters.store.reader import Reader
@@ -20,7 +20,7 @@ def glucose(step, value=None, subject="p01", device=""):
 
 
 def tallied(answers):
-    total = loading.Tally(None)
+    total = batching.Tally(None)
     for _, answer in answers:
         total.add(answer)
     return total.new, total.duplicate, total.conflicting, total.refused
@@ -39,8 +39,8 @@ def contents(folder):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(loading, "SAMPLES_A_BATCH", 41)
-    monkeypatch.setattr(loading, "SAMPLES_A_REQUEST", 7)
+    monkeypatch.setattr(batching, "SAMPLES_A_BATCH", 41)
+    monkeypatch.setattr(batching, "SAMPLES_A_REQUEST", 7)
 
 
 def test_a_dry_run_foretells_the_import_and_changes_nothing(tmp_path, small_batches):

@@ -56,7 +56,7 @@ def main() -> None:
     """Run the command that is named on the command line."""
     app = _gather(commands, "Real-time physiological monitoring. Research software, not a medical device.")
     app.callback()(_global_options)
-    app.add_typer(_gather(train, "Refit a model on your own data, and judge it on held-out people."), name="train")
+    app.add_typer(_gather(train, "Refit a model on your own data. It is judged on held-out people."), name="train")
     gc.set_threshold(*GC_THRESHOLDS)
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
     logging.getLogger("physiostream").setLevel(logging.INFO)

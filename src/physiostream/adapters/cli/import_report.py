@@ -12,7 +12,7 @@ from physiostream.adapters.cli.output import show
 from physiostream.adapters.cli.progress import Report
 from physiostream.adapters.cli.sorted_files import SortedFiles
 from physiostream.adapters.live.requests import Answer
-from physiostream.adapters.offline.imports.loading import Answers, Tally
+from physiostream.adapters.offline.imports.batching import Answers, Tally
 
 log = logging.getLogger(__name__)
 

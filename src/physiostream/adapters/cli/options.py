@@ -34,6 +34,9 @@ LocationOption = Annotated[
     ),
 ]
 SubjectOption = Annotated[str | None, Option("--subject", metavar="ID", help="The subject, where a file names none.")]
+SubjectsOption = Annotated[
+    list[str] | None, Option("--subject", metavar="ID", help="Only this subject. It may be given more than once.")
+]
 TimezoneOption = Annotated[
     str | None, Option("--timezone", metavar="ZONE", help="The zone of local times, such as Europe/Paris.")
 ]

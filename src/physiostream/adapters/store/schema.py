@@ -11,6 +11,13 @@ SNAPSHOT = "BEGIN"
 """Pass this to `Database.read`, and every later read sees one moment of the store, until a commit or a rollback."""
 
 
+def checked_url(text: str) -> str:
+    """Return `text` if it is the URL of a cluster's store, or raise `UserError`."""
+    if not text.startswith(URL_SCHEMES):
+        raise UserError("a cluster's store is a URL such as postgresql://user@host:5432/physiostream")
+    return text
+
+
 class StoreError(OSError):
     """The database failed, for instance because the disk is full. Nothing of the open transaction is kept."""
 

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from physiostream.adapters.store.reader import Reader
-from physiostream.adapters.web.pagination import is_backdated
+from physiostream.adapters.web.samples_and_readings import is_backdated
 from physiostream.estimators.kernel import Floats, Ints
 from physiostream.monitor.readings import DECIMALS, QUALITY, ReadingKind
 from physiostream.monitor.samples.signals import SIGNALS

@@ -17,7 +17,7 @@ from physiostream.adapters.live.requests import EndSnooze, Respond
 from physiostream.adapters.store.chunks import Kind
 from physiostream.adapters.store.exports import COLUMNS
 from physiostream.adapters.store.reader import Reader
-from physiostream.adapters.web import alerts, charts, cohort, event_stream, pagination, people, status
+from physiostream.adapters.web import alerts, charts, cohort, event_stream, people, samples_and_readings, status
 from physiostream.adapters.web.auth import staff_only
 from physiostream.adapters.web.backend import Backend, BackendDependency
 from physiostream.adapters.web.responses import json_response, ok_response
@@ -134,7 +134,7 @@ async def list_samples_or_readings(
     style: Annotated[Literal["json", "csv"], Query(alias="format", description="CSV is not paged.")] = "json",
 ) -> Response:
     """List one person's samples or readings in time order."""
-    read = partial(pagination.page, subject=subject, kind=kind, names=name or (), end=span[1])
+    read = partial(samples_and_readings.page, subject=subject, kind=kind, names=name or (), end=span[1])
     if style == "csv":
         headers = {"Content-Disposition": f'attachment; filename="{subject}-{kind}.csv"'}
         return StreamingResponse(_csv(backend, read, kind, span[0]), media_type="text/csv", headers=headers)

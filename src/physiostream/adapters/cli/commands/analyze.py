@@ -52,7 +52,7 @@ def analyze(
     workers: WorkersOption = None,
     scheduler: SchedulerOption = None,
 ) -> None:
-    """Analyse leptin or cortisol with hindsight, and write an HTML report with CSV tables."""
+    """Analyse leptin or cortisol with hindsight. It writes an HTML report with CSV tables."""
     if files and data:
         raise UserError("give files or --data, but not both")
     if visits and len(set(files or ())) < 2:

@@ -38,7 +38,7 @@ def import_files(
     config: ConfigOption = None,
     style: FormatOption = Format.table,
 ) -> None:
-    """Load files into the store, whether or not the engine is running. It notifies nobody."""
+    """Load files into the store. It works with or without a running engine, and notifies nobody."""
     if bool(files) + listing + (undo is not None) != 1:
         raise UserError("give files to import, or --list, or --undo NAME")
     if not files and (subject or timezone or date_order):

@@ -20,7 +20,7 @@ def schemas(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write them all into this folder.")] = None,
     config: ConfigOption = None,
 ) -> None:
-    """Print the AsyncAPI document, or one message's JSON Schema, for the tracks that are installed."""
+    """Print the AsyncAPI document or a JSON Schema. They cover the tracks that are installed."""
     from physiostream.adapters.config.load import load_config
     from physiostream.adapters.schemas import documents
 

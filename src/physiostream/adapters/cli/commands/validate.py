@@ -36,7 +36,7 @@ def validate(
     config: ConfigOption = None,
     style: FormatOption = Format.table,
 ) -> None:
-    """Check a payload or a file offline, and print why the engine would refuse any of it."""
+    """Check a payload or a file offline. It prints why the engine would refuse any of it."""
     from physiostream.adapters.config.load import load_config
     from physiostream.adapters.files import ReadOptions
     from physiostream.adapters.files.validate import check_file, check_payload

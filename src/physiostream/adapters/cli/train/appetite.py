@@ -20,7 +20,7 @@ def appetite(
     date_order: DateOrderOption = None,
     style: FormatOption = Format.table,
 ) -> None:
-    """Fit the appetite network, and show what hormones and earlier reports add on held-out people."""
+    """Fit the appetite network. Then show what hormones and earlier reports add on held-out people."""
     from physiostream.adapters.cli.train_common import retrain
     from physiostream.adapters.offline.training.appetite import SIGNALS_READ, train
 

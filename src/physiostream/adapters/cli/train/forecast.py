@@ -20,7 +20,7 @@ def forecast(
     date_order: DateOrderOption = None,
     style: FormatOption = Format.table,
 ) -> None:
-    """Fit a forecaster for each signal in the files, and compare it with simpler ones on held-out people."""
+    """Fit a forecaster for each signal in the files. Then compare it with simpler ones on held-out people."""
     from physiostream.adapters.cli.train_common import retrain
     from physiostream.adapters.offline.training.forecast import SIGNALS_READ, train
 

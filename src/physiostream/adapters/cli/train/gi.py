@@ -22,7 +22,7 @@ def gi(
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the splits.")] = 0,
     style: FormatOption = Format.table,
 ) -> None:
-    """Fit the network that estimates glycemic index, and compare it with ridge regression on held-out foods."""
+    """Fit the network that estimates glycemic index. Then compare it with ridge regression on held-out foods."""
     from physiostream.adapters.offline.training.gi import train
 
     model, held_out = train(file, only, hidden, seed)

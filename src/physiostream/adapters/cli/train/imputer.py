@@ -18,7 +18,7 @@ def imputer(
     date_order: DateOrderOption = None,
     style: FormatOption = Format.table,
 ) -> None:
-    """Fit the network that estimates missing gut hormones, and compare it with the mean on held-out people."""
+    """Fit the network that estimates missing gut hormones. Then compare it with the mean on held-out people."""
     from physiostream.adapters.cli.train_common import retrain
     from physiostream.adapters.offline.training.imputer import SIGNALS_READ, train
 

@@ -24,7 +24,7 @@ def nutrition(
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the split and the first weights.")] = 0,
     style: FormatOption = Format.table,
 ) -> None:
-    """Fit a PG-SGA network for each sex, and compare it with weight loss alone on held-out people."""
+    """Fit a PG-SGA network for each sex. Then compare it with weight loss alone on held-out people."""
     from physiostream.adapters.offline.training.nutrition import train
 
     model, held_out = train(file, seed)

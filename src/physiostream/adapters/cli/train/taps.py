@@ -20,7 +20,7 @@ def taps(
     seed: Annotated[int, typer.Option(min=0, help="For the split and the first weights.")] = 0,
     style: FormatOption = Format.table,
 ) -> None:
-    """Fit the network that scores each tap, and compare it with a linear fit on held-out people."""
+    """Fit the network that scores each tap. Then compare it with a linear fit on held-out people."""
     from physiostream.adapters.offline.training.taps import train
 
     model, held_out = train(file, label, label_max, seed)

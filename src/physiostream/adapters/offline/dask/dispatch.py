@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from physiostream.adapters.errors import needing
-from physiostream.adapters.offline.dask.step import Step
+from physiostream.adapters.offline.dask.batch_result import Step
 from physiostream.monitor.replay import replay
 from physiostream.monitor.samples.sample import Sample
 from physiostream.monitor.settings import Settings

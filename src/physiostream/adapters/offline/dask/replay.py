@@ -10,7 +10,7 @@ import numpy as np
 from distributed import Client
 
 from physiostream.adapters.errors import UserError
-from physiostream.adapters.offline.dask.step import Step
+from physiostream.adapters.offline.dask.batch_result import Step
 from physiostream.estimators.kernel import Floats
 from physiostream.monitor.events import Event
 from physiostream.monitor.outcome import Outcome

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from physiostream.adapters import clock
 from physiostream.adapters.live.requests import Answer
-from physiostream.adapters.offline.imports.loading import Answers, batches
+from physiostream.adapters.offline.imports.batching import Answers, batches
 from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.store.schema import metadata
 from physiostream.monitor.engine import Engine

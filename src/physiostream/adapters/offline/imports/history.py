@@ -1,7 +1,7 @@
 """List and undo past imports. They are known only by their notes, so this works on one that was cut short too."""
 
 from physiostream.adapters.live.requests import Ask, UndoImport
-from physiostream.adapters.offline.imports.loading import ask_in_groups, finish_rebuilds
+from physiostream.adapters.offline.imports.batching import ask_in_groups, finish_rebuilds
 from physiostream.adapters.store.import_copies import ImportedPart, parts_by_import
 from physiostream.adapters.store.reader import Reader
 from physiostream.monitor.events import Record

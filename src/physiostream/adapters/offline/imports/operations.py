@@ -7,9 +7,9 @@ from pathlib import Path
 
 from physiostream.adapters.config.load import load_config
 from physiostream.adapters.errors import UserError
+from physiostream.adapters.offline.imports.batching import Answers, finish_rebuilds, load, new_name
 from physiostream.adapters.offline.imports.dry_run import dry_run
 from physiostream.adapters.offline.imports.history import past_imports, undo
-from physiostream.adapters.offline.imports.loading import Answers, finish_rebuilds, load, new_name
 from physiostream.adapters.runtime.engine_access import engine_at
 from physiostream.adapters.store.location import StoreLocation, open_shared
 from physiostream.adapters.store.reader import Reader

@@ -189,7 +189,7 @@ export class Chart {
   annotate(plot) {
     const pen = new Pen(plot);
     const { panel, context } = this;
-    for (const [from, to, quality] of doubtful(panel.doubts)) pen.shade(from, to, ink("faint"), plain(quality));
+    for (const [from, to, quality] of poorSpans(panel.quality)) pen.shade(from, to, ink("faint"), plain(quality));
     if (panel.sources.includes(context.raised?.source)) {
       pen.shade(context.raised.since, context.raised.at, `${ink("warning")}26`);
       pen.whisker(context.raised.at, plot.scales.y.min, plot.scales.y.max, ink("warning"), "alert");
@@ -273,7 +273,7 @@ function nearest(times, time, reach) {
 }
 
 /** The stretches in which a series' quality is not ok. */
-function doubtful(series) {
+function poorSpans(series) {
   const runs = [];
   series?.quality?.forEach((quality, i) => {
     if (quality === "ok") return;
