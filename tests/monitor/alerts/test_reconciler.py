@@ -174,6 +174,15 @@ def test_an_import_that_came_first_hides_no_live_low(line):
     assert line.alerts() == [URGENT]
 
 
+def test_a_new_episode_that_began_in_an_import_fires_at_the_next_live_sample(line):
+    line.stream([50])
+    line.acknowledge()
+    imported = [parse_sample(glucose(minute, value), "p01") for minute, value in {5: 100, 10: 50}.items()]
+    line.keep(line.engine.feed(imported, at(10), notify=False))
+    line.stream([50], start=15)
+    assert line.alerts() == [URGENT, RESOLVED, URGENT]
+
+
 def test_a_snooze_can_be_ended(line):
     line.stream([60])
     line.snooze()

@@ -64,6 +64,13 @@ def test_a_sample_ahead_makes_no_right_sample_late_and_counts_when_its_time_come
     assert line.stored("readings") == calm.stored("readings") and stamp(at(22)) in forecast_times(line)
 
 
+def test_the_estimators_take_each_sample_of_a_fast_clock_at_its_own_time(line):
+    stream(line, [100, 101, 102], 0, device_off=60)
+    for count, minute in enumerate((59, 61, 66, 71)):
+        line.wait(until=minute)
+        assert len(forecast_times(line)) == count
+
+
 @pytest.mark.parametrize(("right", "ahead"), [(45, 100), (100, 45)])
 def test_a_low_on_either_clock_alerts_when_both_come_together(line, right, ahead):
     line.send([glucose(120, ahead), glucose(0, right)], now=0)

@@ -33,7 +33,7 @@ def watch(
     config: ConfigOption = None,
     style: FormatOption = Format.table,
 ) -> None:
-    """Print live readings, alerts and rejects, starting with each newest reading and the alerts that are firing."""
+    """Print live readings, alerts and rejects. It starts with each newest reading and the alerts that are firing."""
     import asyncio
 
     from physiostream.adapters.client.catch_up import CatchUp
