@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from support import START, run_track, shared_data
+from timeline import Timeline, glucose
 
 from physiostream.monitor.alerts.rules import Rule
 from physiostream.monitor.samples.sample import parse_sample
@@ -54,6 +55,26 @@ def test_wild_samples_never_make_it_diverge(signal):
     value, low, high = rows[:, 3::3], rows[:, 4::3], rows[:, 5::3]
     assert ((limits.low <= low) & (low <= value) & (value <= high) & (high <= limits.high)).all()
     assert np.abs(value[-100:-3, 0] - values[-97:]).max() < 0.1 * ordinary.mean()
+
+
+@pytest.mark.parametrize(
+    ("values", "step", "first_stuck"),
+    [
+        ([163] * 40, 5, 37),
+        ([163] * 9, 30, 7),
+        ([163] * 9, 31, None),
+        ([163] * 20 + [164] + [163] * 36, 5, None),
+        ([50] * 20 + ["<50"] + [50] * 40, 5, 58),
+        *(([value] * 40, 5, None) for value in ("Low", "High", 39, 40, 400, "<50", ">350")),
+    ],
+)
+def test_a_forecast_is_stuck_from_when_its_sensor_is(values, step, first_stuck):
+    line = Timeline(clock="samples")
+    line.send([glucose(step * index + 0.001, value) for index, value in enumerate(values)])
+    stuck = line.told("reading", name="glucose_forecast", quality="stuck")
+    assert len(stuck) == (len(values) - first_stuck if first_stuck else 0)
+    alerts = line.stored("alerts", rule="sensor_stuck")
+    assert [alert["time"] for alert in alerts] == [reading["time"] for reading in stuck[:1]]
 
 
 def test_a_larger_load_raises_the_glucose_forecast():

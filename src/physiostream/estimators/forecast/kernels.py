@@ -27,6 +27,8 @@ from physiostream.estimators.kernel import Floats, Ints, State, kernel
 
 OWN, MEAL, FIRST_OTHER = range(3)
 """A sample's channel says whether it is the forecast signal itself, a meal, or one of the other signals."""
+OWN_BOUND = -1
+"""This is the channel of an own sample that is only a bound, such as "<40". Repeating one is not being stuck."""
 OTHERS = 4
 """There is room for this many other signals, because each of the five hormones takes the other four."""
 LAGS = (5, 10, 15, 20, 25, 30, 45, 60)
@@ -43,7 +45,7 @@ TIME, QUALITY, VALUE, FIRST_POINT = range(4)
 POINT_WIDTH = 3
 FORECAST, LOW, HIGH = range(POINT_WIDTH)
 """These are one horizon's columns: the forecast, and the ends of its interval."""
-OK, WARMING_UP = range(2)
+OK, WARMING_UP, STUCK = range(3)
 """These are the codes in the `QUALITY` column."""
 AMOUNTS = ("energy_kcal", "carb_g", "glycemic_load")
 """These are the columns of a table of meals."""
@@ -147,6 +149,7 @@ def new_state(horizons: int, longest: float) -> State:
     slots = int(max(longest, LAGS[-1]) / _SLOT_MINUTES) + 2
     scalars = (
         *("time", "value"),  # of the last own sample
+        "unchanged_since",  # in milliseconds, the time of the first of the samples that have had this value
         "run_start",  # the time of the run's first sample
         *("weight", "mean", "swing"),  # the minutes of data in the long mean, that mean, and the mean deviation from it
         *("mean_2_h", "mean_6_h", "floor"),
@@ -200,6 +203,7 @@ def weights_type(horizons: int) -> np.dtype[np.void]:
     return np.dtype(
         [
             *((name, "f8") for name in ("longest_gap", "level_share", "least_scale", "lowest", "highest")),
+            *((name, "f8") for name in ("stuck_ms", "fresh_ms", "sensor_floor", "sensor_ceiling")),
             ("meals_void", "i8"),
             ("horizons", "f8", horizons),
             ("corrected_prior", "f4", _REGRESSOR_COUNT),
@@ -221,10 +225,11 @@ def advance(state: State, weights: State, times: Floats, channels: Ints, values:
     row = meal = 0
     for i in range(len(times)):
         time, value = times[i] / _MS_PER_MINUTE, values[i]
-        if channels[i] != OWN:
+        if channels[i] > OWN:
             _observe_exogenous(person, model, time, channels[i], value, meals, meal)
             meal += channels[i] == MEAL
             continue
+        is_stuck = _is_stuck(person, model, times[i], value, channels[i])
         _score_due_forecasts(person, model, time, value)
         scale = _observe(person, model, time, value, inputs)
         _forward(model, inputs, units)
@@ -237,7 +242,7 @@ def advance(state: State, weights: State, times: Floats, channels: Ints, values:
             _prepare_gain(person.corrected, model.corrected_prior, slot, regressors, noise, scratch)
             _prepare_gain(person.plain, model.plain_prior, slot, regressors, noise, scratch)
         rows[row, TIME], rows[row, VALUE] = times[i], value
-        rows[row, QUALITY] = WARMING_UP if person.run_samples < _WARM_UP_SAMPLES else OK
+        rows[row, QUALITY] = STUCK if is_stuck else WARMING_UP if person.run_samples < _WARM_UP_SAMPLES else OK
         _forecast(person, model, slot, value, scale, regressors, units, rows, row)
         row += 1
     return rows
@@ -251,7 +256,7 @@ def collect(state: State, weights: State, times: Floats, channels: Ints, values:
     row = meal = 0
     for i in range(len(times)):
         time = times[i] / _MS_PER_MINUTE
-        if channels[i] != OWN:
+        if channels[i] > OWN:
             _observe_exogenous(person, model, time, channels[i], values[i], meals, meal)
             meal += channels[i] == MEAL
             continue
@@ -267,8 +272,19 @@ def collect(state: State, weights: State, times: Floats, channels: Ints, values:
 def _count_own(channels: Ints) -> int:
     count = 0
     for channel in channels:
-        count += channel == OWN
+        count += channel <= OWN
     return count
+
+
+@kernel
+def _is_stuck(person: Any, model: Any, time_ms: float, value: float, channel: int) -> bool:
+    """Note since when the signal has had this value, and return whether that is too long. Call it before `_observe`."""
+    is_repeat = value == person.value and np.rint(time_ms - person.time * _MS_PER_MINUTE) <= model.fresh_ms
+    if channel == OWN_BOUND:
+        person.unchanged_since = np.nan  # so the next sample starts again, even with the same number
+    elif not (is_repeat and model.sensor_floor < value < model.sensor_ceiling) or math.isnan(person.unchanged_since):
+        person.unchanged_since = time_ms
+    return bool(time_ms - person.unchanged_since > model.stuck_ms)
 
 
 @kernel

@@ -29,6 +29,19 @@ class Series(NamedTuple):
     meals: Floats = NO_MEALS
 
 
+class StuckTest(NamedTuple):
+    """A sensor is stuck once it has repeated one value between its floor and its ceiling for over `stuck_ms`."""
+
+    stuck_ms: float = np.inf
+    fresh_ms: float = np.inf
+    """After a longer gap the count starts again."""
+    sensor_floor: float = -np.inf
+    sensor_ceiling: float = np.inf
+
+
+_NEVER_STUCK = StuckTest()
+
+
 class Sampling(ModelPart):
     """These settings say how a signal is sampled and scaled. They are chosen, not fitted."""
 
@@ -100,13 +113,19 @@ class Narx:
     """
 
     def __init__(
-        self, model: NarxModel, horizons: Sequence[float] = HORIZONS, limits: tuple[float, float] = (0, np.inf)
+        self,
+        model: NarxModel,
+        horizons: Sequence[float] = HORIZONS,
+        limits: tuple[float, float] = (0, np.inf),
+        stuck: StuckTest = _NEVER_STUCK,
     ) -> None:
         if not horizons or not all(0 < minutes <= KNOTS[-1] for minutes in horizons):
             raise ValueError(f"give at least one horizon, each above 0 and at most {KNOTS[-1]} minutes")
         self._weights = _packed(model.sampling, len(horizons))
         weights, adaptation = self._weights[0], model.adaptation
         weights["horizons"], weights["lowest"], weights["highest"] = horizons, *limits
+        for name, limit in stuck._asdict().items():
+            weights[name] = limit
         direct, hidden, output = model.network.matrices()
         direct[-1] += output[-1]
         direct, output = _at_horizons(direct, horizons), _at_horizons(output[:-1], horizons)
@@ -134,7 +153,8 @@ class Narx:
         The columns of a row are:
 
         - `time`, in milliseconds;
-        - `quality`, which is 1 for the first two samples and again after a long gap, and otherwise 0;
+        - `quality`, which is 1 for the first two samples and again after a long gap, 2 while the sensor is stuck, and
+          otherwise 0;
         - `value`, the sample itself;
         - for each horizon, the `forecast`, and then the `low` and `high` ends of its 90% interval.
         """

@@ -6,11 +6,12 @@ from typing import Annotated
 import numpy as np
 from pydantic import AfterValidator, Field
 
-from physiostream.estimators.forecast.kernels import AMOUNTS, KNOTS
-from physiostream.estimators.forecast.narx import HORIZONS, NO_MEALS, ForecastModel, Narx, NarxModel
-from physiostream.estimators.kernel import Floats, State
+from physiostream.estimators.forecast.kernels import AMOUNTS, KNOTS, OWN, OWN_BOUND
+from physiostream.estimators.forecast.narx import HORIZONS, NO_MEALS, ForecastModel, Narx, NarxModel, StuckTest
+from physiostream.estimators.kernel import Floats, Ints, State
 from physiostream.monitor.readings import ReadingKind, number
-from physiostream.monitor.samples.signals import SIGNALS
+from physiostream.monitor.samples.signals import SIGNALS, STUCK_MINUTES
+from physiostream.monitor.times import MINUTE
 from physiostream.monitor.track import Block, Models, Options, RuleTables, Track
 from physiostream.monitor.tracks._meal_scores import MealScore, MealScorer
 
@@ -57,16 +58,18 @@ def meal_amounts(block: Block, scorer: MealScorer) -> Floats:
 class ForecastTrack(Track):
     """This track forecasts one signal at each of its samples."""
 
-    version = 2
+    version = 3
 
     def __init__(self, signal: str, model: NarxModel, horizons: Sequence[int], scorer: MealScorer) -> None:
         self.name, self.signals = f"{signal}_forecast", signals_for(signal)
         self.waits_for = (signal,)
-        level = number(SIGNALS[signal].unit)
+        known = SIGNALS[signal]
+        level = number(known.unit)
         points = [{"minutes": minutes, "value": level, "low": level, "high": level} for minutes in horizons]
-        self.readings = (ReadingKind(self.name, {"value": level, "points": points}),)
+        self.readings = (ReadingKind(self.name, {"value": level, "points": points}, ("ok", "warming_up", "stuck")),)
         self.settings = {"horizons_minutes": list(horizons), "model": model.model_dump(mode="json"), **scorer.settings}
-        self._narx, self._scorer = Narx(model, horizons, (SIGNALS[signal].low, SIGNALS[signal].high)), scorer
+        stuck = StuckTest(STUCK_MINUTES * MINUTE, known.fresh_ms, *known.measurable) if known.streams else StuckTest()
+        self._narx, self._scorer = Narx(model, horizons, (known.low, known.high), stuck), scorer
 
     def start(self) -> State:
         """Return a new subject's state."""
@@ -75,7 +78,16 @@ class ForecastTrack(Track):
     def update(self, state: State, block: Block) -> Sequence[Floats]:
         """Advance `state`, and return a row for each sample of the forecast signal."""
         meals = meal_amounts(block, self._scorer) if np.count_nonzero(block.channels) else NO_MEALS
-        return (self._narx.update(state, block.times, block.channels, block.values, meals),)
+        return (self._narx.update(state, block.times, _channels(block), block.values, meals),)
+
+
+def _channels(block: Block) -> Ints:
+    """Return the block's channels, with `OWN_BOUND` for each own sample that is a bound."""
+    for sample in block.samples:
+        if sample.censored:
+            is_bound = np.array([one.censored is not None for one in block.samples])
+            return np.where(is_bound & (block.channels == OWN), OWN_BOUND, block.channels)
+    return block.channels
 
 
 def build(settings: Settings, models: Models) -> list[Track]:
