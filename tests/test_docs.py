@@ -26,7 +26,7 @@ def test_links_lead_to_files_and_headings(page):
 def test_every_signal_and_default_rule_is_listed():
     messages, alerts = ((REFERENCE / name).read_text() for name in ("messages.md", "alerts.md"))
     assert [name for name in SIGNALS if f"`{name}`" not in messages] == []
-    assert [name for name in Settings().build_tracks()[1] if f"`{name}`" not in alerts] == []
+    assert [name for name in Settings().build_tracks().rules if f"`{name}`" not in alerts] == []
 
 
 def test_the_example_rules_are_accepted():

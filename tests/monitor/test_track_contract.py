@@ -9,6 +9,7 @@ import pytest
 from support import START
 from timeline import Timeline
 
+from physiostream.monitor.checked_track import CheckedTrack
 from physiostream.monitor.samples.sample import parse_sample
 from physiostream.monitor.samples.signals import SIGNALS
 from physiostream.monitor.settings import Settings
@@ -16,7 +17,7 @@ from physiostream.monitor.times import DAY, MINUTE
 from physiostream.monitor.track import Block, sample_order
 from physiostream.simulators.cohort import KINDS
 
-TRACKS = Settings().build_tracks()[0]
+TRACKS = Settings().build_tracks().tracks
 every_track = pytest.mark.parametrize("track", TRACKS, ids=lambda track: track.name)
 
 
@@ -76,6 +77,7 @@ def test_rows_fit_their_kind_even_for_extreme_values_and_gaps(track):
         if signal.details is None and chance.random() < 0.1:
             records[-1] |= {"value": chance.choice(furthest(signal)), "unit": signal.unit}
     samples = samples_for(track, records)
+    rows_of(CheckedTrack(track), [samples])  # the engine does not check a built-in track, so this must
     for kind, rows in zip(track.readings, rows_of(track, [samples]), strict=True):
         assert rows.shape[1] == kind.width
         assert not np.isinf(rows).any()

@@ -41,7 +41,7 @@ def documents(config: Config) -> dict[str, Record]:
     events = {"alert": Alert, "reject": Reject, "receipt": Receipt, "revised": Revised, "notice": Notice}
     schemas = {
         "sample": _sample(),
-        "reading": _reading(kind for track in config.build_tracks()[0] for kind in track.readings),
+        "reading": _reading(kind for track in config.build_tracks().tracks for kind in track.readings),
         **{name: _of(shape) for name, shape in events.items()},
         "ack": _of(Acknowledgement),
         "recent": _recent(),

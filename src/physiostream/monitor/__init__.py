@@ -9,6 +9,7 @@ A message goes through these packages in turn, and `engine.py` drives them:
 - `alerts` applies the rules to samples and readings, and decides what subscribers are sent.
 
 The modules beside them hold what all of these share. `track.py` and `readings.py` are all that a plug-in needs.
+`track_set.py` and `checked_track.py` keep a plug-in's faults from stopping the engine.
 """
 
 import lazy_loader

@@ -17,7 +17,8 @@ from physiostream.monitor.alerts.rulebook import RuleBook, RuleSet
 from physiostream.monitor.alerts.silence import SilenceDetector
 from physiostream.monitor.alerts.timers import AlertTimers
 from physiostream.monitor.alerts.transitions import AlertKey
-from physiostream.monitor.events import Event
+from physiostream.monitor.errors import TrackError
+from physiostream.monitor.events import Event, Notice
 from physiostream.monitor.ingest.admission import AdmissionPolicy, Clock
 from physiostream.monitor.ingest.duplicates import remove, store_new
 from physiostream.monitor.ingest.roster import Enrolment
@@ -30,7 +31,7 @@ from physiostream.monitor.state.memory_log import MemoryLog
 from physiostream.monitor.state.rebuilds import DirtyMark, RebuildQueue, rebuild
 from physiostream.monitor.state.sample_columns import SampleColumns, columns_of_groups
 from physiostream.monitor.state.subject_cache import Subject, SubjectCache
-from physiostream.monitor.state.track_runner import Step, TrackError, TrackRunner, TrackSpec
+from physiostream.monitor.state.track_runner import Step, TrackRunner, TrackSpec
 from physiostream.monitor.state.wrong_clocks import WrongClocks, at_alert_times, is_ahead
 from physiostream.monitor.times import BEGINNING, END, SECOND
 from physiostream.monitor.track import sample_order
@@ -64,8 +65,10 @@ class Engine:
         settings = settings or Settings()
         self.log: Log = MemoryLog() if log is None else log
         self.clock, self._limits = clock, settings.limits
-        self.tracks, default_rules = settings.build_tracks()
-        self._rulebook = RuleBook(default_rules, settings.rules, self.tracks)
+        track_set = settings.build_tracks()
+        self.tracks = track_set.tracks
+        self._rulebook = RuleBook(track_set.rules, track_set.usable(settings.rules), self.tracks)
+        self._start_notices: list[Event] = [Notice(None, "quarantined", fault) for fault in track_set.faults]
         specs = [TrackSpec(track, stored=True) for track in self.tracks]
         specs += [TrackSpec(track, stored=False) for track in self._rulebook.signal_tracks]
         self._specs = {spec.track.name: spec for spec in specs}
@@ -109,7 +112,7 @@ class Engine:
 
     def feed(self, samples: Iterable[Sample], now: int, *, notify: bool = True) -> Outcome:
         """Store samples, given in any order, and return what follows. Without `notify` they alert nobody."""
-        outcome = Outcome()
+        outcome = self._new_outcome()
         accepted_groups = self._accept(samples, now, notify, outcome)
         while some := list(islice(accepted_groups, _SUBJECTS_AT_ONCE)):
             for accepted, columns in zip(some, columns_of_groups([one.samples for one in some]), strict=True):
@@ -119,7 +122,7 @@ class Engine:
 
     def tick(self, now: int) -> Outcome:
         """Do what time alone brings: rebuilds, silence, repeats and provisional readings. Call it often."""
-        outcome, budget = Outcome(), _REBUILT_SAMPLES_A_TICK
+        outcome, budget = self._new_outcome(), _REBUILT_SAMPLES_A_TICK
         for name, track, mark in sorted(self.rebuilds.due(now), key=self._is_estimator):  # measured alerts go first
             budget -= self._rebuild(name, track, mark, now, outcome)
             if budget <= 0:
@@ -197,6 +200,11 @@ class Engine:
         self._clocks.forget(name)
         for track in self._specs:
             self._reconciler.stop_waiting(name, track)
+
+    def _new_outcome(self) -> Outcome:
+        """Return an empty outcome, except that the first says which plug-ins were left out."""
+        notices, self._start_notices = self._start_notices, []
+        return Outcome(events=notices)
 
     def _accept(self, samples: Iterable[Sample], now: int, notify: bool, outcome: Outcome) -> Iterator[_Accepted]:
         for name, own in _by_subject(samples):

@@ -1,9 +1,13 @@
-"""The error for a wrong config has a file of its own, so that the command line can name it and still start fast."""
+"""These errors have a file of their own, so that the command line can name them and still start fast."""
 
 from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
+
+
+class TrackError(Exception):
+    """A track's own code failed. The message says how, in words that follow the track's name."""
 
 
 class SettingsError(ValueError):

@@ -69,9 +69,9 @@ class Acknowledgement(Struct, frozen=True):
 
 
 class Notice(Struct, frozen=True, tag="notice"):
-    """Reports something that whoever runs the engine should know."""
+    """Reports something that whoever runs the engine should know. One about the engine itself has no subject."""
 
-    subject: str
+    subject: str | None
     reason: Literal["unknown_subject", "quarantined", "uncertain_times", "wrong_clock"]
     message: str
 

@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import repeat
-from math import isnan
+from math import inf, isnan
 from operator import itemgetter
 from typing import Any, Literal
 
 import msgspec
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from physiostream.estimators.kernel import Floats
 from physiostream.monitor.events import Record
@@ -19,6 +20,7 @@ from physiostream.monitor.times import to_datetime
 SAMPLE_TIME, QUALITY = 0, 1
 """Every row starts with the time of the sample behind it, then its quality: an index, where 0 is "ok"."""
 DECIMALS = 4
+_TIME_RANGE = (-62_135_510_400_000, 253_402_214_400_000)  # the years 1 to 9999, which RFC 3339 can write
 
 Renderer = Callable[[list[list[Any]]], Iterable[Any]]
 """From columns, with None for NaN, to one part of each row's event."""
@@ -31,6 +33,12 @@ class Column:
     column: Literal["number", "time", "flag", "label", "labels"]
     unit: str = ""
     options: tuple[str, ...] = ()
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The least and the greatest number that has a meaning in this column."""
+        count = len(self.options)
+        return {"time": _TIME_RANGE, "label": (0, count - 1), "labels": (0, 2**count - 1)}.get(self.column, (-inf, inf))
 
 
 def number(unit: str = "") -> Column:
@@ -84,7 +92,32 @@ class ReadingKind:
         return events
 
     def structs(self, subject: str | list[str], rows: Floats) -> list[Any]:
-        """Return the rows as structs, which msgspec encodes several times as fast as dicts."""
+        """Return the rows as structs, which msgspec encodes several times as fast as dicts.
+
+        A cell that has no meaning becomes null. Earlier releases stored such cells from plug-ins without a check.
+        """
+        try:
+            return self._structs(subject, rows)
+        except (IndexError, OSError, OverflowError, ValueError):
+            return self._structs(subject, self.readable(rows))
+
+    def out_of_range(self, rows: Floats) -> NDArray[np.bool_]:
+        """Return which cells hold a time, a quality or a label that does not exist."""
+        least, greatest = self._limits
+        whole = np.rint(rows)
+        wrong: NDArray[np.bool_] = (whole < least) | (whole > greatest)
+        return wrong
+
+    def readable(self, rows: Floats) -> Floats:
+        """Return the rows with null for each cell that is out of range."""
+        return np.where(self.out_of_range(rows), np.nan, rows)
+
+    @cached_property
+    def _limits(self) -> Floats:
+        columns = [TIME, label(*self.qualities), *(column for _, column in self.columns.values())]
+        return np.array([column.limits for column in columns], float).T
+
+    def _structs(self, subject: str | list[str], rows: Floats) -> list[Any]:
         cells = self.rounded(rows).T
         if isnan(cells.sum()):
             cells = np.where(np.isnan(cells), None, cells)  # type: ignore[call-overload]

@@ -112,8 +112,9 @@ class Publisher:
             if newest := self._readings[key] or self._processor.store.latest(*key):
                 kinds[newest.kind].append(newest)
         for kind, own in kinds.items():
-            for event in kind.structs([one.subject for one in own], np.concatenate([one.rows[-1:] for one in own])):
-                payloads[event.subject, kind.name] = _encode(event)
+            subjects, rows = [one.subject for one in own], np.concatenate([one.rows[-1:] for one in own])
+            for subject, event in zip(subjects, kind.structs(subjects, rows), strict=True):
+                payloads[subject, kind.name] = _encode(event)
         for (subject, name), payload in payloads.items():
             self._transport.publish(self._topics.event("reading", subject, name), payload, retain=True)
             del self._readings[subject, name]

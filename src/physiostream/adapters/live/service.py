@@ -156,9 +156,11 @@ class Service:
             self._publisher.announce(outcome)
         except StoreError as error:  # it reads the outbox, and will again
             self._stall(str(error))
+        except Exception as error:  # the work is committed, and its alerts wait in the outbox for the next tick
+            log.error("an event could not be published: %s", _describe_fault(error))
         for event in outcome.events:
             if isinstance(event, Notice) and self.processor.health.notices[event.reason] <= 20:
-                log.warning("%s: %s", event.subject, event.message)
+                log.warning("%s: %s", event.subject or "engine", event.message)
         return True
 
     def _isolate(self, messages: list[Incoming], error: Exception) -> None:

@@ -16,7 +16,7 @@ from physiostream.monitor.alerts.default_rules import MEASURED_RULES
 from physiostream.monitor.errors import SettingsError
 from physiostream.monitor.events import Alert
 from physiostream.monitor.times import DAY
-from physiostream.monitor.tracks import plugins
+from physiostream.monitor.tracks import BrokenPlugin, plugins
 
 if TYPE_CHECKING:
     from physiostream.adapters.config.load import Config
@@ -103,7 +103,8 @@ def check(config: "Config", name: str) -> None:
     """Check a subscription's rules and topic against the whole config, and raise `SettingsError` if they clash."""
     subscription, topics = config.subscriptions[name], config.mqtt.topics
     rules = {*MEASURED_RULES, *config.rules, *(rule for plugin in plugins().values() for rule in plugin.RULES)}
-    for rule in set(subscription.rules or ()) - rules:
+    are_all_known = not any(isinstance(plugin, BrokenPlugin) for plugin in plugins().values())
+    for rule in set(subscription.rules or ()) - rules if are_all_known else ():
         raise SettingsError(f"subscriptions.{name}.rules: {rule!r} is none of {', '.join(sorted(rules))}")
     if topic := subscription.topic:
         is_engines = topic.startswith(topics.root) and not topic.startswith(f"{topics.subscriptions}/")

@@ -89,7 +89,8 @@ class Store(Reader):
             rows = schema.rows(chunk)
             if cut := int(rows[:, SAMPLE_TIME].searchsorted(since)):
                 kept.append((schema.kind, rows[:cut], chunk.schema_id or 0))
-            earliest = min(earliest or END, int(rows[cut:, schema.kind.time_column].min()))
+            times = schema.kind.readable(rows[cut:])[:, schema.kind.time_column]  # a plug-in's may be null
+            earliest = min(earliest or END, int(np.nan_to_num(times, nan=since).min()) if len(times) else since)
         if earliest is not None:
             self._appender.delete((subject, "readings", name), since, END)
         for block in kept:

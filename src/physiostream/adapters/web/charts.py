@@ -123,6 +123,7 @@ def _readings(reader: Reader, subject: str, name: str, window: Window) -> Series
 
 def _converted(kind: ReadingKind, old: ReadingKind, rows: Floats) -> Floats:
     """Convert rows that an earlier version or config made to the columns of `kind`."""
+    rows = rows[~old.out_of_range(rows).any(axis=1)]  # earlier releases stored a plug-in's rows without a check
     if old.fields == kind.fields and old.qualities == kind.qualities:
         return rows
     moved = np.full((len(rows), kind.width), np.nan)

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from physiostream.monitor.alerts.rulebook import RuleSet
+from physiostream.monitor.errors import TrackError
 from physiostream.monitor.events import Event, Notice
 from physiostream.monitor.settings import Limits
 from physiostream.monitor.state.log import Log
 from physiostream.monitor.state.rebuilds import RebuildQueue
-from physiostream.monitor.state.track_runner import TrackError, TrackRunner, TrackSpec
+from physiostream.monitor.state.track_runner import TrackRunner, TrackSpec
 from physiostream.monitor.times import END
 
 
@@ -83,8 +84,8 @@ class SubjectCache:
         return runner
 
     def quarantine(self, subject: Subject, spec: TrackSpec, since: int, error: TrackError, now: int) -> Notice:
-        """Set aside a track that raised, for this subject and until the next start. Return the notice."""
+        """Set aside a track that failed, for this subject and until the next start. Return the notice."""
         subject.runners.pop(spec.track.name, None)
         self._marks.suspend(subject.name, spec.track.name, since, now)
-        message = f"track {spec.track.name} raised {error}; its samples are stored, and it is tried again at a restart"
+        message = f"track {spec.track.name} {error}; its samples are stored, and it is tried again at a restart"
         return Notice(subject.name, "quarantined", message)

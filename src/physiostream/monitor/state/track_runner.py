@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from physiostream.estimators.kernel import Floats
 from physiostream.monitor.alerts.evaluator import RateWindow, RuleEvaluator, RuleState
+from physiostream.monitor.errors import TrackError
 from physiostream.monitor.readings import Readings
 from physiostream.monitor.samples.sample import Sample
 from physiostream.monitor.samples.signals import SIGNALS
@@ -24,10 +25,6 @@ from physiostream.monitor.track import Block, Track, sample_order
 CHECKPOINT_EVERY = 512
 """Samples. Running this many again takes a few milliseconds."""
 _SAMPLES_AT_ONCE = 2048
-
-
-class TrackError(Exception):
-    """A track's own code raised."""
 
 
 class TrackSpec:
@@ -132,7 +129,7 @@ class TrackRunner:
                 if len(rows[index]) and (found := evaluator.evaluate(rule_state, rows[index])) is not None:
                     changes[evaluator] = found
         except Exception as error:
-            raise TrackError(type(error).__name__) from error
+            raise _as_track_error(error) from error
         return Step(rows, changes)
 
     def catch_up(self, log: Log, now: int) -> Iterator[Step]:
@@ -151,7 +148,7 @@ class TrackRunner:
         try:
             blocks = track.provisional(self.state, now)
         except Exception as error:
-            raise TrackError(type(error).__name__) from error
+            raise _as_track_error(error) from error
         if not blocks or (content := b"".join(rows.tobytes() for rows in blocks)) == self._last_provisional:
             return []
         self._last_provisional = content
@@ -200,6 +197,10 @@ class TrackRunner:
                     continue
             taken.append(sample)
         return taken
+
+
+def _as_track_error(error: Exception) -> TrackError:
+    return TrackError(str(error) if isinstance(error, TrackError) else f"raised {type(error).__name__}")
 
 
 def _decode(saved: bytes | None, spec: TrackSpec) -> Checkpoint | None:

@@ -15,11 +15,14 @@ To add a built-in track, add a module here. A module whose name starts with `_` 
 """
 
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import import_module
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoints, entry_points
+from types import MappingProxyType
 from typing import Any, Protocol
+
+from pydantic import ConfigDict
 
 from physiostream.monitor.track import Models, Options, RuleTables, Track
 
@@ -39,6 +42,24 @@ class Plugin(Protocol):
         ...
 
 
+class BrokenPlugin:
+    """Stands for a plug-in that cannot be loaded, so that a config which names it is still valid."""
+
+    class Settings(Options):
+        """Accepts any table, since the plug-in's own settings are unknown."""
+
+        model_config = ConfigDict(extra="allow")
+
+    RULES: RuleTables = MappingProxyType({})
+
+    def __init__(self, why: str) -> None:
+        self._why = why
+
+    def build(self, settings: Any, models: Models) -> Sequence[Track]:
+        """Raise an `ImportError` that says why the plug-in cannot be loaded."""
+        raise ImportError(self._why)
+
+
 @cache
 def plugins() -> dict[str, Plugin]:
     """Return the built-in and the installed plug-ins by name. An installed one replaces a built-in one of its name."""
@@ -47,4 +68,30 @@ def plugins() -> dict[str, Plugin]:
         for module in pkgutil.iter_modules(__path__)
         if not module.name.startswith("_")
     }
-    return built_in | {entry.name: entry.load() for entry in entry_points(group="physiostream.tracks")}
+    entries = entry_points(group="physiostream.tracks")
+    return built_in | {name: _load(entries.select(name=name)) for name in sorted(entries.names)}
+
+
+def is_built_in(plugin: Plugin) -> bool:
+    """Return whether a plug-in is one of this package's modules."""
+    return getattr(plugin, "__package__", None) == __name__
+
+
+def describe_fault(error: BaseException) -> str:
+    """Return an error's message, after its type unless that is one whose messages speak for themselves."""
+    return str(error) if isinstance(error, ImportError | ValueError) else f"{type(error).__name__}: {error}"
+
+
+def _load(entries: EntryPoints) -> Any:
+    modules = sorted({entry.value for entry in entries})
+    if len(modules) > 1:
+        return BrokenPlugin(f"{' and '.join(modules)} are both installed under this name")
+    try:
+        plugin = next(iter(entries)).load()
+    except (Exception, SystemExit) as error:
+        return BrokenPlugin(f"importing {modules[0]} failed: {describe_fault(error)}")
+    if not (
+        hasattr(plugin, "Settings") and hasattr(plugin, "build") and isinstance(getattr(plugin, "RULES", None), Mapping)
+    ):
+        return BrokenPlugin(f"{modules[0]} needs Settings, build and a dict of RULES")
+    return plugin
