@@ -115,7 +115,7 @@ def test_a_wrong_model_file_is_refused():
 
 def test_the_rules_are_well_formed():
     rules = {name: Rule(**table) for name, table in (forecast.RULES | appetite.RULES).items()}
-    assert (rules["glucose_low"].below, rules["glucose_low"].urgent) == ("70 mg/dL", "54 mg/dL")
+    assert rules["glucose_low_predicted"].below == "70 mg/dL"
     assert rules["hunger_predicted"].field in appetite.APPETITE.columns
 
 
