@@ -29,11 +29,12 @@ async def main(broker="mqtt://127.0.0.1"):
             arguments = client, newest, asyncio.get_running_loop()
             threading.Thread(target=acknowledge_on_enter, args=arguments, daemon=True).start()
         async for alert in client.alerts():
-            if alert.state == "firing":
+            # Neither a withdrawn nor a past alert says how the person is now.
+            state = "withdrawn" if alert.withdrawn else "past" if alert.past else alert.state
+            if state == "firing":
                 newest[alert.episode] = alert
             else:
                 newest.pop(alert.episode, None)
-            state = "past" if alert.past else alert.state  # a past low is over, but is no all-clear for the present
             print(alert.subject, alert.rule, state, alert.severity, alert.message, flush=True)
 
 

@@ -165,6 +165,7 @@ def test_watch_starts_with_what_is_firing_and_fills_in_what_it_missed(site):
 
     catch_up, firing = CatchUp(), site.measure(65, 120, 45)
     assert shown(site.heard("recent")[-1]) == [firing["id"]] and shown(firing) == []
+    assert shown(firing | {"withdrawn": True}) == []
     catch_up.has_been_away, before = True, len(site.lows())
     site.measure(120, 40, 120)
     assert shown(site.heard("recent")[-1]) == [alert["id"] for alert in site.lows()[before:]]

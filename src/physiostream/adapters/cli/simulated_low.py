@@ -110,7 +110,10 @@ class _SimulatedLow:
         """End the low with a normal value if its episode is its own. Retract it if not, or if that is not enough."""
         if not self._began:
             return
-        if (alert := self._open()) and from_datetime(alert.since) == self._began:
+        alert = self._open()
+        # A real sample from a fast clock makes ours late, and a late sample ends no episode.
+        is_in_order = any(one.rule == RULE and from_datetime(one.time) == self._began for one in self._recent.changes)
+        if alert and from_datetime(alert.since) == self._began and is_in_order:
             await self._send(max(clock.now(), self._began + 1), value=NORMAL, unit="mg/dL")
             if await self._until(lambda: not self._open(), REBUILD_S):
                 log.info("%s: recovered, at %d mg/dL", self._subject, NORMAL)

@@ -1,6 +1,7 @@
 """Fill the gaps in a live view of events with the alerts that it missed."""
 
 import msgspec
+from msgspec.structs import replace
 
 from physiostream.adapters.client.decoding import decode_alert, decode_recent
 from physiostream.adapters.client.spool import Spool
@@ -33,8 +34,9 @@ class CatchUp:
 
     def _unseen(self, alerts: list[Alert]) -> list[Alert]:
         """Return the alerts that are new, and remember them."""
-        unseen = [alert for alert in alerts if not self._seen.has_seen("", alert)]
+        # A change that is marked as withdrawn afterwards is not shown again, since it would read as the present state.
+        unseen = [alert for alert in alerts if not self._seen.has_seen("", replace(alert, withdrawn=False))]
         for alert in unseen:
-            self._seen.mark_seen("", alert)
+            self._seen.mark_seen("", replace(alert, withdrawn=False))
             self._subjects.add(alert.subject)
         return unseen

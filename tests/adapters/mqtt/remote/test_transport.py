@@ -206,3 +206,18 @@ async def test_a_client_certificate_signs_in_and_a_strangers_does_not(secure, tm
         for files in ({}, Authority(tmp_path, "other").issue("engine")):
             with pytest.raises(UserError, match="cert_file"):
                 await RemoteBroker(broker.settings(**files), "engine", TOPICS).start(None)
+
+
+async def test_a_broker_that_refuses_only_acknowledgements_still_serves_the_engine(caplog):
+    async def serve(reader, writer):
+        await reader.read(4096)
+        writer.write(b"\x20\x02\x00\x00")  # CONNACK
+        packet_id = (await reader.read(4096))[2:4]
+        writer.write(b"\x90\x04" + packet_id + b"\x01\x80")  # SUBACK: the first is granted, and the second is not
+        await reader.read(4096)
+        writer.close()
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        settings = MqttSettings(broker=f"mqtt://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        async with running(RemoteBroker(settings, "engine", ["physio/in/#", "physio/ack/#"])):
+            assert "nobody can acknowledge" in caplog.text
