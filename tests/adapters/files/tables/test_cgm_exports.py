@@ -125,7 +125,7 @@ def test_nightscout_values_stop_at_the_sensors_range(tmp_path_factory, values):
 @pytest.mark.parametrize(
     ("sgv", "device", "is_low"),
     [
-        *((sgv, "share2", False) for sgv in (0, 1, 5, 9, 10, 12)),
+        *((sgv, "share2", False) for sgv in (0, 1, 5, 9, 10, 12, "1.2E+01")),
         *((sgv, "share2", True) for sgv in (13, 25, 37, 38)),
         (37, "xDrip-DexcomG5", True),
         (38, "xDrip-DexcomG5", False),

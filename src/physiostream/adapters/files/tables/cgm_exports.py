@@ -207,7 +207,9 @@ def _unwrapped(value: Any) -> Any:
     """Return a plain number for MongoDB's {"$numberLong": "1798880400000"}, or for a number written as text."""
     if isinstance(value, dict) and len(value) == 1:
         return _unwrapped(*value.values())
-    return float(value) if isinstance(value, str) and re.fullmatch(r"\d{1,16}(\.\d+)?", value) else value
+    return (
+        float(value) if isinstance(value, str) and re.fullmatch(r"\d{1,16}(\.\d+)?([eE]\+?0?[0-2])?", value) else value
+    )
 
 
 class Nightscout(Layout):
