@@ -33,6 +33,7 @@ class Receiver:
 
     def __init__(self, answer=204):
         self.answer, self.requests, self._closing = answer, [], threading.Event()
+        self.retry_after = None
         receiver = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -45,6 +46,8 @@ class Receiver:
                     return
                 self.send_response(status)
                 self.send_header("location", "/elsewhere")
+                if receiver.retry_after:
+                    self.send_header("retry-after", receiver.retry_after)
                 self.end_headers()
 
             def do_GET(self):

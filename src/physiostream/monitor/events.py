@@ -9,7 +9,7 @@ Record = dict[str, Any]
 """A JSON object: a sample as it was sent, or an event as it is sent."""
 
 Severity = Literal["info", "warning", "urgent"]
-Cause = Literal["repeat", "escalation", "snooze_ended", "worse", "reminder", "still_firing"]
+Cause = Literal["repeat", "escalation", "snooze_ended", "worse", "reminder", "still_firing", "unanswered"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "urgent")
 
 

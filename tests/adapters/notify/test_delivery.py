@@ -7,7 +7,7 @@ from mqtt_support import until
 from subscribers import SECRET, STALL, TOKEN, Receiver, alert, commit_alerts, notifying
 from support import START, free_port
 
-from physiostream.adapters.notify import delivery
+from physiostream.adapters.notify import threads
 from physiostream.adapters.notify.status import deliveries
 from physiostream.adapters.store.outbox import MQTT
 from physiostream.adapters.store.schema import StoreError
@@ -60,16 +60,6 @@ async def test_dead_endpoints_delay_no_other(tmp_path, receiver):
     assert len(set(receiver.ids())) == 100
 
 
-async def test_messages_that_are_always_refused_hold_up_only_their_own_threads(tmp_path, receiver):
-    receiver.answer = lambda body: 400 if b"bad" in body else 204
-    async with notifying(tmp_path, f"[subscriptions.ward]\n{receiver.webhook}") as processor:
-        commit_alerts(processor, *(alert("bad", f"p{number}", "urgent") for number in range(20)))
-        commit_alerts(processor, alert("behind", "p0", "urgent", "resolved"), alert("good", "q"))
-        await until(lambda: state(processor)["waiting"] == 21)
-        assert state(processor)["error"] == "HTTP 400"
-    assert receiver.ids() == ["good"]
-
-
 async def test_quiet_hours_defer_all_but_urgent_threads_across_a_restart(tmp_path, receiver, set_clock):
     config = f"[subscriptions.ward]\n{receiver.webhook}{QUIET}"
     set_clock(NIGHT)
@@ -84,6 +74,20 @@ async def test_quiet_hours_defer_all_but_urgent_threads_across_a_restart(tmp_pat
         set_clock(MORNING)
         await drained(processor)
     assert receiver.ids()[3:] == ["mild", "mild over"]
+
+
+async def test_quiet_hours_hold_no_urgent_repeat_and_no_past_episode(tmp_path, receiver, set_clock):
+    set_clock(NIGHT)
+    async with notifying(tmp_path, f"[subscriptions.ward]\n{receiver.webhook}{QUIET}") as processor:
+        commit_alerts(
+            processor,
+            alert("low", severity="urgent"),
+            alert("repeat", severity="urgent", cause="repeat"),
+            alert("past", severity="urgent", state="resolved", past=True),
+            alert("still", cause="still_firing"),
+        )
+        await drained(processor)
+    assert receiver.ids() == ["low", "repeat", "past", "still"]
 
 
 async def test_a_retry_waits_for_the_end_of_quiet_hours(tmp_path, receiver, set_clock):
@@ -147,19 +151,18 @@ async def test_a_failing_store_neither_stops_deliveries_nor_repeats_them(tmp_pat
     assert receiver.ids() == ["low", "over"]
 
 
-async def test_only_an_endpoint_that_is_dead_for_a_day_loses_its_oldest(tmp_path, receiver, set_clock, monkeypatch):
-    monkeypatch.setattr(delivery, "KEPT_WHEN_DEAD", 2)
+async def test_only_an_endpoint_that_is_dead_for_a_day_loses_routine_alerts(tmp_path, receiver, set_clock, monkeypatch):
+    monkeypatch.setattr(threads, "KEPT_WHEN_DEAD", 2)
     receiver.answer = 500
     set_clock(START)
     async with notifying(tmp_path, f"[subscriptions.ward]\n{receiver.webhook}") as processor:
-        commit_alerts(processor, *(alert(f"a{number}", f"p{number}") for number in range(5)))
+        commit_alerts(processor, alert("mild", "q"), alert("urgent", "q", "urgent"))
+        commit_alerts(processor, *(alert(f"a{number}", f"p{number}") for number in range(3)))
         await until(lambda: len(receiver.requests) > 10)
         assert state(processor)["waiting"] == 5
         set_clock(START + DAY)
         await until(lambda: state(processor)["dropped"] == 3)
-        receiver.answer = 204
-        await drained(processor)
-    assert sorted(receiver.ids()) == ["a3", "a4"]
+        assert [json.loads(one.body)["id"] for one in processor.outbox.each_due("ward", END)] == ["urgent", "a2"]
 
 
 @pytest.mark.parametrize(("days", "delivered"), [(6, ["low"]), (7, [])])

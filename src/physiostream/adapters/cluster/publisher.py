@@ -18,6 +18,8 @@ _Message = tuple[str, bytes, bool, OnSent]
 
 _IN_FLIGHT = 16
 """NATS stores a connection's messages one at a time, so more would only put a longer queue ahead of each alert."""
+_RESERVED = 4
+"""This many more may be in flight from the outbox, so that no alert waits for readings to be confirmed."""
 _WAITING = 10_000
 _TIMEOUT_S, _BRIEFLY_S = 5, 2.0
 
@@ -83,7 +85,8 @@ class MqttPublisher:
         async def await_disconnect() -> None:
             await anext(client.messages)  # none come, but it raises when the connection ends
 
-        jobs = [await_disconnect(), *(self._send(client, may_publish) for _ in range(_IN_FLIGHT))]
+        senders = (self._send(client, may_publish, is_reserved=at < _RESERVED) for at in range(_RESERVED + _IN_FLIGHT))
+        jobs = [await_disconnect(), *senders]
         tasks, self._is_connected = [asyncio.create_task(job) for job in jobs], True
         self._unconfirmed = 0
         try:
@@ -96,9 +99,9 @@ class MqttPublisher:
                 queue.clear()
             await cancel_all(tasks)
 
-    async def _send(self, client: aiomqtt.Client, may_publish: Callable[[], bool]) -> None:
+    async def _send(self, client: aiomqtt.Client, may_publish: Callable[[], bool], *, is_reserved: bool) -> None:
         while self._is_connected:
-            if self._is_empty:
+            if self._is_empty or (is_reserved and not self._outbox_messages):
                 self._has_work.clear()
                 await self._has_work.wait()
             elif not may_publish():

@@ -65,11 +65,18 @@ class Subscription(_WithSecrets):
     rules: tuple[Name, ...] | None = Field(default=None, min_length=1)
     severity: Severity = "warning"
     """The subscriber is notified only of alerts that are at least this severe."""
+    unanswered: Duration | None = Field(default=None, gt=0)
+    """The subscriber gets only alerts that nobody has answered for this long, and by default only urgent ones."""
     quiet_hours: Annotated[tuple[time, time], BeforeValidator(_hours)] | None = None
     timezone: str | None = None
     values: bool | None = None
     """This says whether measured values are sent. By default they go to programs, but not to mail and chat."""
     timeout: Duration = Field(default=20 * SECOND, gt=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _urgent_if_unanswered(cls, table: Any) -> Any:
+        return {"severity": "urgent"} | table if isinstance(table, dict) and table.get("unanswered") else table
 
     @field_validator("timezone")
     @classmethod

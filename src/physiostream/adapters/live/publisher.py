@@ -2,26 +2,24 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import partial
 from itertools import islice
 
 import msgspec
 import numpy as np
 
+from physiostream.adapters.live.outbox_publisher import OutboxPublisher
 from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.live.transport import Transport
-from physiostream.adapters.store.outbox import MQTT
 from physiostream.monitor.events import Alert, Notice, Receipt, Record, Reject, Revised
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.readings import Readings
-from physiostream.monitor.times import END
 
 RECENT_ALERTS, EARLIER_ALERTS = 50, 950
 """Repeats fill the first number in hours, so the ends of urgent episodes are kept for this many changes more."""
 REJECTS_A_SUBJECT = 100
 """Each commit publishes at most this many rejects for a subject. One more reject then counts the rest."""
 NO_SUBJECT = "_unknown"
-_MESSAGES_AT_ONCE, _READINGS_AT_ONCE, _REFRESHED_AT_ONCE = 200, 1000, 50
+_READINGS_AT_ONCE, _REFRESHED_AT_ONCE = 1000, 50
 _encode = msgspec.json.Encoder().encode
 
 
@@ -34,13 +32,11 @@ class Publisher:
         """These retained topics are out of date, by subject and name. None means that the store has the reading."""
         self._recent: set[str] = set()
         self._unrefreshed: Iterator[str] = iter(())
-        self._last_message, self._has_messages = 0, True
-        self.delivered: list[int] = []
-        """The broker has confirmed the outbox messages with these numbers, so the next commit can delete them."""
+        self.outbox = OutboxPublisher(processor.outbox, transport, self._topics.root)
 
     def on_connect(self) -> None:
         """Start sending the outbox and every retained topic again, since the broker may have lost anything."""
-        self._last_message, self._has_messages = 0, True
+        self.outbox.restart()
         self._unrefreshed = iter([*self._processor.store.subjects(), *self._processor.engine.alerts.open])
 
     def status(self, state: str, **more: str) -> None:
@@ -52,7 +48,7 @@ class Publisher:
         rejects: Counter[str | None] = Counter()
         for event in outcome.events:
             if isinstance(event, Alert):
-                self._has_messages = True
+                self.outbox.has_unread = True
                 self._recent.add(event.subject)
                 continue
             if isinstance(event, Revised):
@@ -70,31 +66,30 @@ class Publisher:
 
     def touch(self, subject: str) -> None:
         """Mark a subject's topics as out of date, after a request that may have changed their alerts or erased them."""
-        self._has_messages = True
+        self.outbox.has_unread = True
         self._recent.add(subject)
         if not self._processor.store.newest(subject):
             self._readings = {key: readings for key, readings in self._readings.items() if key[0] != subject}
 
     def refresh(self) -> None:
         """Look at the outbox again at the next flush, and queue a few more retained topics after a reconnection."""
-        store, self._has_messages = self._processor.store, True  # quiet hours may have ended
+        store, self.outbox.has_unread = self._processor.store, True  # quiet hours may have ended
         if self._transport.can_publish:
             for subject in islice(self._unrefreshed, _REFRESHED_AT_ONCE):
                 self._recent.add(subject)
                 for name in store.series(subject, "readings"):
                     self._readings.setdefault((subject, name), None)
 
+    def resend(self) -> None:
+        """Send unconfirmed alerts again. The broker may have discarded their subjects' recent alerts too."""
+        self._recent |= self.outbox.resend()
+
     def flush(self) -> None:
-        """Publish what is waiting for as long as the transport has room. Alerts go first."""
+        """Publish the alerts, and then the retained topics for as long as the transport has room."""
         transport = self._transport
-        while self._has_messages and transport.can_publish:
-            messages = self._processor.outbox.due(MQTT, END, _MESSAGES_AT_ONCE, self._last_message)
-            self._has_messages = len(messages) == _MESSAGES_AT_ONCE
-            for message in messages:
-                self._last_message = message.number
-                on_sent = partial(self.delivered.append, message.number)
-                topic = message.topic if message.body else self._topics.root + message.topic
-                transport.publish(topic, message.body, retain=not message.body, on_sent=on_sent)
+        self.outbox.flush()
+        if self.outbox.is_behind:
+            return
         while self._readings and transport.can_publish:
             self._publish_readings(list(islice(self._readings, _READINGS_AT_ONCE)))
         while self._recent and transport.can_publish:

@@ -5,6 +5,7 @@ import logging
 import traceback
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -83,12 +84,17 @@ class Service:
 
     def tick(self) -> None:
         """Run the engine's timers and answer waiting requests. While the store is failing, only try it again."""
+        with suppress(StoreError):  # the commit that follows reports it
+            self._publisher.resend()
         if self._stall_reason:
             self._recover()
             return
         if not self._transport.can_publish:  # without a connection, no sensor counts as silent
             self.processor.engine.silence.listen_from(clock.now())
+        done = self._publisher.outbox.done
+        deleted = len(done)  # publishing may add more
         if self._commit_ack_publish(self._housekeeping):
+            del done[:deleted]
             self._retry_dead_letter()
             self._answer_requests()
             self._publisher.refresh()
@@ -221,9 +227,7 @@ class Service:
 
     def _housekeeping(self, now: int, *, stopping: bool = False) -> Outcome:
         """Delete confirmed outbox messages, write the periodic reports, and run the engine's timers."""
-        delivered = self._publisher.delivered
-        self.processor.outbox.delivered(delivered)
-        delivered.clear()
+        self.processor.outbox.delivered(self._publisher.outbox.done)
         if stopping or abs(now - self._health_at) >= HEALTH_EVERY_MS:
             self._write_health(now)
         if abs(now - self._summary_at) >= MINUTE:

@@ -56,7 +56,10 @@ class Transport(Protocol):
     def publish(
         self, topic: str, payload: bytes, *, retain: bool = False, on_sent: Callable[[], None] | None = None
     ) -> None:
-        """Send at QoS 1. `on_sent` is called once the broker has it, and never if the connection is lost first."""
+        """Send at QoS 1. `on_sent` is called once the broker has it, which may be never.
+
+        A message with `on_sent` is from the outbox. It is taken even without room, and goes ahead of the others.
+        """
 
     def pause(self) -> None:
         """Hand over no more messages until `resume`. Memory stays bounded, and publishing goes on."""

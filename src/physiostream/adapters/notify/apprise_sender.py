@@ -3,12 +3,15 @@
 import asyncio
 import logging
 import re
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
 from datetime import tzinfo
 
 from apprise import Apprise, NotifyFormat, NotifyType
 
 from physiostream.adapters.config.subscriptions import Subscription
+from physiostream.adapters.notify.delivery import needs_attention, thread_of
 from physiostream.adapters.notify.senders import DeliveryError
 from physiostream.monitor.alerts.transitions import COHORT
 from physiostream.monitor.errors import SettingsError
@@ -23,37 +26,69 @@ _CAUSES = {
     "repeat": "This is a reminder: nobody has acknowledged it.",
     "escalation": "Its severity has risen because nobody has acknowledged it.",
     "snooze_ended": "Its snooze has ended.",
+    "worse": "It has got worse since it was last sent.",
+    "reminder": "It was acknowledged, but it is still going on.",
+    "still_firing": "This is still going on. The message before it was about an earlier episode.",
+    "unanswered": "You are being told because nobody has acknowledged it in time.",
 }
-_STATUS = re.compile(r"(?:error=|\()([45]\d\d)\b")  # of HTTP and of SMTP, as Apprise logs them
+_PAST = "The data came late, so nobody was warned of this at the time. This message says nothing about the present."
+_STATUS = re.compile(r"(error=|\()([45]\d\d)\b")  # of HTTP and of SMTP, as Apprise logs them
+_STUCK, _STUCK_FOR_URGENT = 32, 128
+"""A blocked call cannot be ended, so no new one starts while this many go on."""
 
 
 class AppriseSender:
-    """This sender delivers alerts to one Apprise URL, one at a time."""
+    """This sender delivers alerts to one Apprise URL. Apprise blocks, so each call has a thread of its own."""
 
-    at_once = 1
+    at_once = 2
 
     def __init__(self, subscription: Subscription) -> None:
         self._url, self._zone = subscription.reveal("apprise"), time_zone(subscription.timezone or "UTC")
         if len(Apprise(self._url)) != 1:  # with two, a retry for one would repeat the other
             raise SettingsError("apprise: is not one URL that Apprise knows, such as mailtos://user:password@host")
-        # Apprise blocks. On the loop's own threads, a few stalled servers would hold up every name lookup.
-        self._thread = ThreadPoolExecutor(1, "apprise")
+        self._calls: dict[Future[None], list[Alert]] = {}
+        """Each call that goes on has its own alert, and then any later ones of the same rule that have been sent."""
 
     async def send(self, alert: Alert) -> None:
-        """Send one alert from the sender's own thread, or raise a `DeliveryError`."""
-        await asyncio.wrap_future(self._thread.submit(self._send, alert))
+        """Send one alert, or raise a `DeliveryError`."""
+        self._calls = {call: alerts for call, alerts in self._calls.items() if not call.done()}
+        if len(self._calls) >= (_STUCK_FOR_URGENT if needs_attention(alert) else _STUCK):
+            raise DeliveryError("earlier messages to the service are still stuck")
+        earlier = [one for one in self._calls.values() if _rule_of(one[0]) == _rule_of(alert)]
+        call: Future[None] = Future()
+        call.set_running_or_notify_cancel()
+        self._calls[call] = [alert]
+        threading.Thread(target=self._call, args=(call, self._calls[call]), name="apprise", daemon=True).start()
+        await asyncio.wrap_future(call)
+        for alerts in earlier:
+            alerts.append(alert)
 
     async def close(self) -> None:
-        """Release the thread, without waiting for a send that has stalled."""
-        self._thread.shutdown(wait=False, cancel_futures=True)
+        """Leave any call that has stalled. Its thread does not keep the process alive."""
 
-    def _send(self, alert: Alert) -> None:
+    def _call(self, call: Future[None], alerts: list[Alert]) -> None:
+        try:
+            self._notify(alerts[0])
+        except Exception as error:
+            call.set_exception(error)
+            return
+        call.set_result(None)
+        if alerts[-1].id != alerts[0].id:  # this one was stuck, and must not be the last word
+            with suppress(DeliveryError):
+                self._notify(alerts[-1])
+
+    def _notify(self, alert: Alert) -> None:
         title, body = format_message(alert, self._zone)
-        kind = NotifyType.SUCCESS if alert.state == "resolved" else _TYPES[alert.severity]
+        kind = NotifyType.SUCCESS if alert.state == "resolved" and not alert.past else _TYPES[alert.severity]
         service = Apprise(self._url)  # a used one sleeps for seconds between messages, even urgent ones
         if not (result := service.notify(body, title, kind, NotifyFormat.TEXT)):
-            status = _STATUS.search(" ".join(entry.message for entry in result.logs()))
-            raise DeliveryError(f"the service answered {status[1]}" if status else "the service did not take it")
+            if found := _STATUS.search(" ".join(entry.message for entry in result.logs())):
+                raise DeliveryError(f"the service answered {found[2]}", int(found[2]) if found[1] == "error=" else None)
+            raise DeliveryError("the service did not take it")
+
+
+def _rule_of(alert: Alert) -> tuple[str, str]:
+    return alert.subject, thread_of(alert)
 
 
 def format_message(alert: Alert, zone: tzinfo) -> tuple[str, str]:
@@ -62,9 +97,9 @@ def format_message(alert: Alert, zone: tzinfo) -> tuple[str, str]:
     time, since = (f"{moment.astimezone(zone):%Y-%m-%d %H:%M %Z}" for moment in (alert.time, alert.since))
     lines = [
         f"{who}: {alert.message}",
-        _CAUSES.get(alert.cause or ""),
+        _PAST if alert.past else _CAUSES.get(alert.cause or ""),
         f"At {time}." if time == since else f"At {time}. It began at {since}.",
         f"Rule {alert.rule}, on {alert.source}. Episode {alert.episode}.",
     ]
-    label = f"[{alert.severity}] " if alert.state == "firing" else ""
+    label = f"[{alert.severity}] " if alert.state == "firing" else f"[missed {alert.severity}] " if alert.past else ""
     return f"{label}{who}: {alert.summary}", "\n".join(filter(None, lines))

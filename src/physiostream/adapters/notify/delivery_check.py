@@ -51,7 +51,8 @@ async def _try(config: Config, name: str, location: StoreLocation) -> str | None
     except (SettingsError, UserError) as error:
         return str(error)
     try:
-        return await attempt(sender, subscription, alert)
+        failure = await attempt(sender, subscription, alert)
+        return failure.reason if failure else None
     finally:
         await sender.close()
 

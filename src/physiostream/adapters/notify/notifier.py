@@ -2,19 +2,18 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 from physiostream.adapters.config.subscriptions import Subscription
-from physiostream.adapters.notify.delivery import Delivery, EndpointDelivery, TopicDelivery, commit
+from physiostream.adapters.notify.delivery import Delivery, TopicDelivery, commit
+from physiostream.adapters.notify.endpoint_delivery import EndpointDelivery
 from physiostream.adapters.notify.senders import sender_for
 from physiostream.adapters.notify.status import HEARTBEAT, statuses
+from physiostream.adapters.notify.unanswered import Unanswered, forget_ended
 from physiostream.adapters.store.delivery_status import Status, save
 from physiostream.adapters.store.outbox import MQTT
 from physiostream.monitor.alerts.default_rules import MEASURED_RULES
 from physiostream.monitor.errors import SettingsError
-from physiostream.monitor.events import Alert
 from physiostream.monitor.times import DAY
 from physiostream.monitor.tracks import BrokenPlugin, plugins
 
@@ -34,14 +33,12 @@ class Notifier:
     def __init__(self, processor: "Processor") -> None:
         """Check each subscription. One that could never deliver raises `SettingsError`, which stops the start."""
         config, self._processor = processor.config, processor
-        self._deliveries = [self._delivery(name, subscription) for name, subscription in config.subscriptions.items()]
-        self._jobs = [delivery.run for delivery in self._deliveries]
+        deliveries = [self._delivery(name, subscription) for name, subscription in config.subscriptions.items()]
+        self._jobs = [one.run for one in deliveries] + [one.run for one in _attach(processor, deliveries)]
         if config.heartbeat:
             from physiostream.adapters.notify.heartbeat import HeartbeatSender
 
             self._jobs.append(HeartbeatSender(processor, config.heartbeat).run)
-        if self._deliveries:
-            processor.routes.append(partial(_route, processor, self._deliveries))
 
     async def run(self) -> None:
         """Run the deliveries and the heartbeat until cancelled. If the config has none, return after tidying up."""
@@ -65,6 +62,7 @@ class Notifier:
         They are kept until then because the engine may just have been started without its config.
         """
         config, store, outbox = self._processor.config, self._processor.store, self._processor.outbox
+        forget_ended(self._processor)
         known, depths = statuses(store), outbox.depths()
         for name in {*known, *depths} - {MQTT}:
             if self._processor.broker and self._processor.broker.owns(name):
@@ -88,15 +86,15 @@ def queue_for_subscriptions(processor: "Processor") -> None:
 
     The next start delivers them, so the command needs no secret.
     """
-    deliveries = [Delivery(processor, *named) for named in processor.config.subscriptions.items()]
-    processor.routes.append(partial(_route, processor, deliveries))
+    _attach(processor, [Delivery(processor, *named) for named in processor.config.subscriptions.items()])
 
 
-def _route(processor: "Processor", deliveries: Sequence[Delivery], alert: Alert, now: int) -> None:
-    enrolment = processor.engine.roster.get(alert.subject)
-    for delivery in deliveries:
-        if delivery.subscription.wants(alert, enrolment.group if enrolment else None):
-            delivery.post(alert, now)
+def _attach(processor: "Processor", deliveries: list[Delivery]) -> list[Unanswered]:
+    """Route the live alerts to these deliveries, and return the filters of those that take only unanswered ones."""
+    filters = [Unanswered(processor, one) for one in deliveries if one.subscription.unanswered]
+    processor.routes += [one.route for one in deliveries if not one.subscription.unanswered]
+    processor.routes += [one.route for one in filters]
+    return filters
 
 
 def check(config: "Config", name: str) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -13,15 +13,38 @@ from physiostream.monitor.events import Alert
 NO_DATA = "(no recent data)"
 
 
+_REFUSALS = (400, 409, 410, 413, 415, 422)
+"""These HTTP statuses find fault with the message. Any other may well be the endpoint's own passing trouble."""
+
+
+class Failure(NamedTuple):
+    """An attempt failed. Its reason is logged and stored, so it quotes neither the URL nor the endpoint's answer."""
+
+    reason: str
+    status: int | None = None
+    """This is the HTTP status, if there was one."""
+    retry_after_s: float = 0.0
+    is_timeout: bool = False
+
+    @property
+    def is_refusal(self) -> bool:
+        """Return whether the endpoint refused the message itself, so that sending it again is unlikely to help."""
+        return self.status in _REFUSALS
+
+
 class DeliveryError(Exception):
-    """A delivery failed. The message is logged and stored, so it quotes neither the URL nor the endpoint's answer."""
+    """A sender raises this with the details of a `Failure`."""
+
+    def __init__(self, reason: str, status: int | None = None, retry_after_s: float = 0.0) -> None:
+        super().__init__(reason)
+        self.failure = Failure(reason, status, 0.0 if status in _REFUSALS else retry_after_s)
 
 
 class Sender(Protocol):
     """A sender carries alerts to one outside endpoint."""
 
     at_once: int
-    """This many alerts may be on their way together."""
+    """This many routine alerts may be on their way together."""
 
     async def send(self, alert: Alert) -> None:
         """Return once the endpoint has accepted the alert, or raise a `DeliveryError`."""
@@ -44,22 +67,22 @@ def sender_for(name: str, subscription: Subscription) -> Sender:
         raise SettingsError(f"subscriptions.{name}.{error}") from None
 
 
-async def attempt(sender: Sender, subscription: Subscription, alert: Alert) -> str | None:
+async def attempt(sender: Sender, subscription: Subscription, alert: Alert) -> Failure | None:
     """Try once to send an alert, and return what went wrong, or None if it was delivered."""
     return await failure_of(sender.send(redacted(subscription, alert)), subscription.timeout)
 
 
-async def failure_of(sending: Awaitable[None], timeout_ms: int) -> str | None:
+async def failure_of(sending: Awaitable[None], timeout_ms: int) -> Failure | None:
     """Await `sending` for at most `timeout_ms`, and return what went wrong, or None."""
     try:
         async with asyncio.timeout(timeout_ms / 1000):
             await sending
     except DeliveryError as error:
-        return str(error)
+        return error.failure
     except TimeoutError:
-        return f"no answer in {timeout_ms / 1000:g} s"
+        return Failure(f"no answer in {timeout_ms / 1000:g} s", is_timeout=True)
     except Exception as error:  # a library's fault must not stop the engine
-        return type(error).__name__
+        return Failure(type(error).__name__)
     return None
 
 

@@ -4,6 +4,7 @@ import base64
 import logging
 from contextlib import suppress
 from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx
@@ -18,6 +19,7 @@ from physiostream.monitor.events import Alert
 logging.getLogger("httpx").setLevel(logging.WARNING)  # below that it logs each URL
 
 SECRET_BYTES = 24  # the least that the standard allows
+_NO_LIMIT = httpx.Limits(max_connections=None)  # in a full pool, an urgent alert would wait for attempts that hang
 
 
 class Endpoint:
@@ -25,14 +27,15 @@ class Endpoint:
 
     def __init__(self, settings: Subscription | Heartbeat, key: str) -> None:
         self._url = _checked_url(settings.reveal(key), key)
-        self._client = httpx.AsyncClient(timeout=None, headers={"user-agent": "physiostream"})
+        self._client = httpx.AsyncClient(timeout=None, limits=_NO_LIMIT, headers={"user-agent": "physiostream"})
 
     async def request(self, method: str, **options: Any) -> None:
         """Make one request, which the caller must time out. A redirect is a failure, and the body is never read."""
         try:
             async with self._client.stream(method, self._url, **options) as response:
                 if not response.is_success:
-                    raise DeliveryError(f"HTTP {response.status_code}")
+                    status = response.status_code
+                    raise DeliveryError(f"HTTP {status}", status, retry_after_s(response.headers))
         except httpx.ConnectError as error:
             is_untrusted = "CERTIFICATE_VERIFY_FAILED" in str(error)
             raise DeliveryError("its certificate is not trusted" if is_untrusted else "could not connect") from None
@@ -63,6 +66,22 @@ class WebhookSender(Endpoint):
             "webhook-signature": self._signer.sign(alert.id, now, body.decode()),
         }
         await self.request("POST", content=body, headers=headers)
+
+
+def retry_after_s(headers: httpx.Headers) -> float:
+    """Return the seconds that Retry-After asks for, or 0. A date counts from the answer's own Date, if it has one."""
+    text = headers.get("retry-after", "").strip()
+    if text.isascii() and text.isdigit():
+        return float(text)
+    until, now = _date(text), _date(headers.get("date", "")) or datetime.now(UTC)
+    return max((until - now).total_seconds(), 0.0) if until else 0.0
+
+
+def _date(text: str) -> datetime | None:
+    with suppress(ValueError, OverflowError):
+        moment = parsedate_to_datetime(text)
+        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return None
 
 
 def _checked_url(text: str, key: str) -> httpx.URL:

@@ -68,10 +68,13 @@ def freeze_gc() -> None:
 def _transport(processor: Processor) -> Transport:
     settings, topics = processor.config.mqtt, [*processor.intake.topics, processor.config.mqtt.topics.ack("#")]
     if settings.broker:
+        from physiostream.adapters.mqtt.remote.session import SessionRecord
         from physiostream.adapters.mqtt.remote.transport import RemoteBroker
 
         log.info("broker: %s", settings.endpoint())
-        return RemoteBroker(settings, f"physiostream-{processor.store_id}", topics)
+        return RemoteBroker(
+            settings, f"physiostream-{processor.store_id}", topics, SessionRecord(processor).on_accepted
+        )
     from physiostream.adapters.mqtt.embedded.broker import EmbeddedBroker
 
     log.info("embedded broker: %s", settings.endpoint())

@@ -1,6 +1,7 @@
 """Record how the deliveries from each channel of the outbox are going."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from physiostream.adapters.store.reader import Reader
 from physiostream.adapters.store.store import Store
@@ -33,3 +34,9 @@ def status_of(reader: Reader, name: str) -> Status:
 def save(store: Store, name: str, status: Status | None) -> None:
     """Store a subscription's status, or delete it if `status` is None."""
     STATUSES.put(store, "", name, status)
+
+
+def count_dropped(store: Store, name: str, count: int) -> None:
+    """Add to the number of alerts that a subscription has given up."""
+    status = status_of(store, name)
+    save(store, name, replace(status, dropped=status.dropped + count))

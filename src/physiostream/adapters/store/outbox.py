@@ -11,6 +11,7 @@ from physiostream.adapters.store.schema import Database
 MQTT = ""
 """This is the channel of the engine's own broker. Every other channel is named after a subscription."""
 _MESSAGES_A_PAGE = 64
+_SELECT = "SELECT number, subject, topic, body, due, attempts FROM outbox"
 
 
 class OutboxMessage(NamedTuple):
@@ -38,11 +39,24 @@ class Outbox:
     def due(self, channel: str, now: int, count: int, after: int = 0) -> list[OutboxMessage]:
         """Return the oldest `count` messages that are due at `now`, among those numbered above `after`."""
         rows = self._database.read(
-            "SELECT number, subject, topic, body, due, attempts FROM outbox"
-            " WHERE channel = ? AND number > ? AND due <= ? ORDER BY number LIMIT ?",
+            f"{_SELECT} WHERE channel = ? AND number > ? AND due <= ? ORDER BY number LIMIT ?",
             *(channel, after, now, count),
         )
         return [OutboxMessage(*row) for row in rows]
+
+    def get(self, number: int) -> OutboxMessage | None:
+        """Return the message with this number, or None if it has been deleted."""
+        return next((OutboxMessage(*row) for row in self._database.read(f"{_SELECT} WHERE number = ?", number)), None)
+
+    def of_topic(self, channel: str, subject: str, topic: str) -> list[OutboxMessage]:
+        """Return every message for this channel, subject and topic, oldest first."""
+        sql = f"{_SELECT} WHERE channel = ? AND subject = ? AND topic = ? ORDER BY number"
+        return [OutboxMessage(*row) for row in self._database.read(sql, channel, subject, topic)]
+
+    def topics(self, channel: str) -> list[tuple[str, str, int]]:
+        """Return each subject and topic that has messages on this channel, and their earliest `due`, oldest first."""
+        sql = "SELECT subject, topic, min(due) FROM outbox WHERE channel = ? GROUP BY 1, 2 ORDER BY min(number)"
+        return self._database.read(sql, channel)
 
     def delivered(self, numbers: Sequence[int]) -> None:
         """Delete the messages with these numbers."""
@@ -52,9 +66,8 @@ class Outbox:
         """Return how many messages wait on each channel."""
         return dict(self._database.read("SELECT channel, count(*) FROM outbox GROUP BY channel"))
 
-    def each_due(self, channel: str, now: int) -> Iterator[OutboxMessage]:
-        """Yield every message that is due at `now`, oldest first."""
-        after = 0
+    def each_due(self, channel: str, now: int, after: int = 0) -> Iterator[OutboxMessage]:
+        """Yield every message that is due at `now` and numbered above `after`, oldest first."""
         while messages := self.due(channel, now, _MESSAGES_A_PAGE, after):
             yield from messages
             after = messages[-1].number
@@ -79,10 +92,10 @@ class Outbox:
         return next((error for (error,) in self._database.read(sql, channel)), None)
 
     def trim(self, channel: str, keep: int) -> int:
-        """Delete all but the channel's newest `keep` messages, and return how many were deleted."""
+        """Keep `keep` of the channel's messages, those due soonest and then the newest. Return how many go."""
         dropped = self._database.write(
-            "DELETE FROM outbox WHERE channel = ? AND number <="
-            " (SELECT number FROM outbox WHERE channel = ? ORDER BY number DESC LIMIT 1 OFFSET ?) RETURNING number",
+            "DELETE FROM outbox WHERE channel = ? AND number NOT IN"
+            " (SELECT number FROM outbox WHERE channel = ? ORDER BY due, number DESC LIMIT ?) RETURNING number",
             *(channel, channel, keep),
         )
         return len(dropped)

@@ -54,6 +54,8 @@ def list_alerts(
             if one["waiting"] or one["error"]:
                 error = f"; last error: {one['error']}" if one["error"] else ""
                 log.warning("delivery to %s: %d waiting%s", one["subscription"], one["waiting"], error)
+            if one["dropped"]:
+                log.warning("delivery to %s: %d given up so far; see the log", one["subscription"], one["dropped"])
 
 
 @alerts.command()

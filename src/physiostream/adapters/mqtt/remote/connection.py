@@ -2,10 +2,13 @@
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import Any, cast
 
+from paho.mqtt.client import ConnectFlags
 from paho.mqtt.reasoncodes import ReasonCode
 
 from physiostream.adapters.config.mqtt import OFFLINE, Endpoint
@@ -20,16 +23,31 @@ log = logging.getLogger(__name__)
 KEEPALIVE_S = 30
 IN_FLIGHT = 10_000
 """This many messages may be published and not yet confirmed, which is well short of the 65,535 message ids."""
+RESERVED = 500
+"""This many more may be in flight if they go first, so that no alert waits for readings to be confirmed."""
+UNCONFIRMED_S = 5.0
+"""After this long a message stops counting as in flight. A broker over its quota discards it and says nothing."""
 BACKLOG = 200_000
 """This many more may wait, from a caller that had room when its batch began. Past this the connection is given up."""
 
 OnSent = Callable[[], None] | None
+_Message = tuple[str, bytes, bool, OnSent]
 
 
 class BrokerConnection(asyncio.BufferedProtocol):
     """A connection owns its message ids and unconfirmed messages, since they mean nothing on the next one."""
 
-    def __init__(self, endpoint: Endpoint, client_id: str, topics: Sequence[str], scheme: Topics, inbox: Inbox) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        client_id: str,
+        topics: Sequence[str],
+        scheme: Topics,
+        inbox: Inbox,
+        on_accepted: Callable[[bool], None],
+    ) -> None:
+        """`on_accepted` is told whether the broker still had the session."""
+        self._on_accepted = on_accepted
         self._loop = asyncio.get_running_loop()
         self.subscribed: asyncio.Future[None] = self._loop.create_future()
         self.accepted = False
@@ -38,8 +56,13 @@ class BrokerConnection(asyncio.BufferedProtocol):
         self._endpoint, self._topics, self._inbox = endpoint, topics, inbox
         self._ack_filter = scheme.ack("#")
         self._buffer = memoryview(b"")
-        self._in_flight: dict[int, OnSent] = {}
-        self._backlog: deque[tuple[str, bytes, bool, OnSent]] = deque()
+        self._in_flight: dict[int, float] = {}
+        """This holds roughly when each message was sent, by its id, oldest first."""
+        self._on_sent: dict[int, OnSent] = {}
+        """A callback outlasts its place in flight, since a slow broker may still confirm it."""
+        self._now = time.monotonic()
+        self._backlog: deque[_Message] = deque()
+        self._first: deque[_Message] = deque()
         self._transport: asyncio.Transport | None = None
         self._closed: asyncio.Future[None] = self._loop.create_future()
         self._writable = True
@@ -55,15 +78,15 @@ class BrokerConnection(asyncio.BufferedProtocol):
         """Return whether the broker has accepted the connection, and is keeping up with what is published."""
         return self.accepted and self._writable and len(self._in_flight) < IN_FLIGHT
 
-    def publish(self, topic: str, payload: bytes, retain: bool, on_sent: OnSent) -> None:
+    def publish(self, topic: str, payload: bytes, retain: bool, on_sent: OnSent, *, first: bool = False) -> None:
         """Send a message at QoS 1, or add it to the backlog. It is dropped unless the connection is accepted."""
         if not self.accepted:
             return
-        if len(self._in_flight) < IN_FLIGHT:
-            self._in_flight[self._codec.send(topic, payload, retain)] = on_sent
-            self._flush_soon()
-        elif len(self._backlog) < BACKLOG:
-            self._backlog.append((topic, payload, retain, on_sent))
+        backlog = self._first if first else self._backlog
+        if len(self._in_flight) < IN_FLIGHT + RESERVED * first:
+            self._send(topic, payload, retain, on_sent)
+        elif len(backlog) < BACKLOG:
+            backlog.append((topic, payload, retain, on_sent))
         else:
             log.warning("%s is not taking what the engine publishes", self._endpoint)
             self.abort()
@@ -76,7 +99,12 @@ class BrokerConnection(asyncio.BufferedProtocol):
         self._flush_soon()
 
     def keep_alive(self) -> None:
-        """Send a ping if one is due, and abort if the broker has stopped answering."""
+        """Stop counting what was never confirmed, ping if that is due, and abort if the broker is silent."""
+        self._now = time.monotonic()
+        if self._writable:  # or else those messages have not even left
+            for mid in list(takewhile(lambda mid: self._now - self._in_flight[mid] > UNCONFIRMED_S, self._in_flight)):
+                del self._in_flight[mid]
+            self._send_backlog()
         if self._codec.loop_misc() or not self._codec.socket():
             self.abort()
         self._flush()
@@ -114,8 +142,8 @@ class BrokerConnection(asyncio.BufferedProtocol):
         self.accepted = False
         self._inbox.discard(lambda message: message.token is not None)  # the broker will send those again
         self._buffer = memoryview(b"")  # tokens may keep this object for a while
-        self._in_flight.clear()
-        self._backlog.clear()
+        for held in (self._in_flight, self._on_sent, self._first, self._backlog):
+            held.clear()
         self._closed.set_result(None)
 
     def get_buffer(self, sizehint: int) -> memoryview:
@@ -138,13 +166,16 @@ class BrokerConnection(asyncio.BufferedProtocol):
         """Note that the socket's write buffer has room again."""
         self._writable = True
 
-    def _on_connack(self, _client: Any, _userdata: Any, _flags: Any, reason: ReasonCode, _properties: Any) -> None:
+    def _on_connack(
+        self, _client: Any, _userdata: Any, flags: ConnectFlags, reason: ReasonCode, _properties: Any
+    ) -> None:
         if reason == "Server unavailable":
             self._resolve(ConnectionRefusedError("it says that it is unavailable"))
         elif reason.is_failure:
             self._resolve(UserError(f"{self._endpoint} refused the engine: {reason}. Check the username and password"))
         else:
             self.accepted = True
+            self._on_accepted(flags.session_present)
             self._codec.subscribe([(topic, 1) for topic in self._topics])
 
     def _on_suback(self, _client: Any, _userdata: Any, _mid: int, reasons: list[ReasonCode], _properties: Any) -> None:
@@ -163,11 +194,23 @@ class BrokerConnection(asyncio.BufferedProtocol):
             log.warning("input is being left with the broker until the engine has room; QoS 0 input is lost meanwhile")
 
     def _on_puback(self, mid: int) -> None:
-        on_sent = self._in_flight.pop(mid, None)
-        if self._backlog:
-            self.publish(*self._backlog.popleft())
+        self._in_flight.pop(mid, None)
+        on_sent = self._on_sent.pop(mid, None)
+        if self._backlog or self._first:
+            self._send_backlog()
         if on_sent:
             on_sent()
+
+    def _send(self, topic: str, payload: bytes, retain: bool, on_sent: OnSent) -> None:
+        mid = self._codec.send(topic, payload, retain)
+        self._in_flight.pop(mid, None)  # the id of a discarded message has come round again
+        self._in_flight[mid], self._on_sent[mid] = self._now, on_sent
+        self._flush_soon()
+
+    def _send_backlog(self) -> None:
+        for backlog, limit in ((self._first, IN_FLIGHT + RESERVED), (self._backlog, IN_FLIGHT)):
+            while backlog and self.accepted and len(self._in_flight) < limit:
+                self._send(*backlog.popleft())
 
     def _resolve(self, error: Exception | None) -> None:
         """Complete `subscribed` with an error or with success, unless it is already done."""

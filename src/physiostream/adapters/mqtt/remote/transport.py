@@ -23,7 +23,15 @@ LONGEST_RETRY_S = 5.0
 class RemoteBroker:
     """This transport has a persistent session, so the broker keeps unacknowledged input while the engine restarts."""
 
-    def __init__(self, settings: MqttSettings, client_id: str, topics: Sequence[str]) -> None:
+    def __init__(
+        self,
+        settings: MqttSettings,
+        client_id: str,
+        topics: Sequence[str],
+        on_accepted: Callable[[bool], None] = lambda _: None,
+    ) -> None:
+        """`on_accepted` is told at each connection whether the broker still had the session."""
+        self._on_accepted = on_accepted
         self.endpoint = settings.endpoint()
         self._scheme = settings.topics
         self._client_id = client_id
@@ -56,7 +64,7 @@ class RemoteBroker:
     ) -> None:
         """Send a message at QoS 1. Without a connection it is dropped, and `on_sent` is not called."""
         if self._connection:
-            self._connection.publish(topic, payload, retain, on_sent)
+            self._connection.publish(topic, payload, retain, on_sent, first=on_sent is not None)
 
     def pause(self) -> None:
         """Stop handing input to the listener. What does not fit in the inbox stays with the broker."""
@@ -128,7 +136,7 @@ class RemoteBroker:
         endpoint, loop = self.endpoint, asyncio.get_running_loop()
         # Keep it at once: the session's queued messages come before the subscription is confirmed, and need PUBACKs.
         self._connection = connection = BrokerConnection(
-            endpoint, self._client_id, self._topics, self._scheme, self._inbox
+            endpoint, self._client_id, self._topics, self._scheme, self._inbox, self._on_accepted
         )
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT_S):
