@@ -10,6 +10,7 @@ from subscribers import glucose, notifying
 from support import START
 
 from physiostream.adapters import clock
+from physiostream.adapters.live.acknowledgements import acknowledge
 from physiostream.adapters.live.requests import Erase, Post, Respond, carry_out
 from physiostream.adapters.notify.unanswered import WAITS
 from physiostream.monitor.times import HOUR, MINUTE
@@ -48,14 +49,15 @@ def ward(tmp_path, receiver, set_clock):
 PASSED_ON = [("firing", "unanswered")]
 
 
-async def test_it_is_passed_on_once_across_restarts_and_then_followed_to_its_end(ward):
+async def test_it_is_passed_on_once_across_restarts_and_then_followed_to_its_end(ward, receiver):
     async with ward() as first:
         first.measure(45)
         assert await first.heard_at(14) == []
     async with ward() as second:
         assert await second.heard_at(15) == PASSED_ON
     async with ward() as third:
-        third.ask(Respond("p01"))
+        answer = json.dumps(receiver.alerts()[0]).encode()
+        assert not third.processor.transact(lambda now: acknowledge(third.processor, "p01", answer, now)[0]).events
         for minutes in range(20, 45, 5):
             await third.heard_at(minutes)
             third.measure(120)

@@ -19,6 +19,8 @@ from physiostream.monitor.ingest.decode import parse_payload
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.samples.sample import RefusedError, checked_subject
 
+COPY_MARK = "~"
+"""A copy of a change for one subscription has the change's id, this mark, and the subscription's name."""
 _BOUND = re.compile(r"\([<>]")
 """This finds a value past a sensor's range in an alert's message, as in "Glucose is low (<40 mg/dL)"."""
 
@@ -49,7 +51,7 @@ def _alert_id(payload: bytes) -> str:
 
 def _episode_to_acknowledge(processor: Processor, subject: str, alert_id: str) -> str | None:
     """Return the episode of a change, or None if it needs no answer. Refuse a change that is unknown or outdated."""
-    if (seen := processor.store.notified_alert(subject, alert_id)) is None:
+    if (seen := processor.store.notified_alert(subject, alert_id.partition(COPY_MARK)[0])) is None:
         raise RefusedError("unknown_alert", f"no alert with this id was sent for {subject}")
     alerts = processor.engine.alerts
     found = next((one for one in alerts.open.get(subject, {}).values() if one.alert.episode == seen.episode), None)

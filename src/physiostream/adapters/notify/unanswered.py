@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from physiostream.adapters import clock
+from physiostream.adapters.live.acknowledgements import COPY_MARK
 from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.notify import delivery
 from physiostream.adapters.notify.delivery import Delivery, thread_of
@@ -100,7 +101,7 @@ class Unanswered:
         wait = replace(wait, since=min(wait.since - step_ms, now))
         if now - wait.since < (self._target.subscription.unanswered or 0):
             return wait
-        self._target.post(replace(alert, id=f"{alert.episode}-unanswered-{self._target.name}", cause="unanswered"), now)
+        self._target.post(replace(alert, id=f"{alert.id}{COPY_MARK}{self._target.name}", cause="unanswered"), now)
         return replace(wait, is_sent=True)
 
     def _key(self, alert: Alert) -> str:
