@@ -109,6 +109,17 @@ def test_repeats_and_rebuilds_do_not_wait_for_a_clock_that_stepped_back(line):
     assert len(line.told("alert", rule="glucose_low", cause="repeat")) == 1
 
 
+@pytest.mark.parametrize("device_off", [0, -300])
+def test_a_recovery_and_a_second_low_are_seen_after_the_engines_clock_steps_back(line, device_off):
+    stream(line, [100, 45], 0)
+    line.acknowledge()
+    for step, value in enumerate([*range(110, 118), 44]):
+        line.restart()
+        stream(line, [value], 10 + 5 * step, device_off, engine_off=-300)
+    changes = [alert["state"] for alert in line.told("alert", rule="glucose_low") if "cause" not in alert]
+    assert changes == ["firing", "resolved", "firing"]
+
+
 def test_a_file_with_times_ahead_is_still_refused(line):
     (reject,) = line.engine.feed([parse_sample(glucose(60, 100), "p01")], at(0), notify=False).events
     assert reject.reason == "time_in_future"

@@ -30,6 +30,11 @@ _CONFIRMED_AFTER_MS = MINUTE
 _JITTER_MS, _JITTER_SHARE = 15 * SECOND, 0.1
 """Two delays are the same if they differ by less than this, plus this share of the time between their arrivals."""
 _MOST_REMEMBERED = 100
+_PACE_WHILE_AHEAD = 0.8
+"""After the engine's clock steps back, the rules' time runs this fast until the clock has caught up with it.
+
+If it stood still instead, an old low would go on counting, and no recovery would last long enough to end an episode.
+"""
 
 
 class ClockError(Struct):
@@ -38,6 +43,8 @@ class ClockError(Struct):
     behind_ms: int
     """It is negative for a clock that is ahead, and 0 for one that is right again."""
     noticed_at: int = 0
+    ahead_at: int = 0
+    """The engine's clock showed this at the last sample that found the rules' time ahead of it."""
 
 
 CLOCK_ERRORS = NoteKind("clock", ClockError)
@@ -87,6 +94,8 @@ class WrongClocks:
         else:
             return samples
         self._record(last, behind_ms, now, events, is_needed=True)
+        if position > now + TOLERANCE_MS:
+            behind_ms += position - now + round(_PACE_WHILE_AHEAD * self._elapsed_ms(last, now))
         for sample in wrong:
             position = max(position + 1, sample.time + behind_ms)
             right.append(replace(sample, alert_time=position))
@@ -120,12 +129,19 @@ class WrongClocks:
             seen.out_of_order = [*seen.out_of_order, last][-_MOST_REMEMBERED:]
         return None
 
+    def _elapsed_ms(self, sample: Sample, now: int) -> int:
+        """Return the time since the last call for this stream, or 0 if the clock may have stepped in between."""
+        error = self._errors[sample.subject][sample.signal]
+        elapsed_ms, error.ahead_at = now - error.ahead_at, now
+        CLOCK_ERRORS.put(self._log, sample.subject, sample.signal, error)
+        return elapsed_ms if 0 < elapsed_ms <= SIGNALS[sample.signal].fresh_ms else 0
+
     def _record(self, sample: Sample, behind_ms: int, now: int, events: list[Event], is_needed: bool = False) -> None:
         """Store a clock's error if it has changed, and give a notice of it at most once a day."""
         error = self._errors.get(sample.subject, {}).get(sample.signal)
         if abs(behind_ms - error.behind_ms) < MINUTE if error else not is_needed:
             return
-        error = ClockError(behind_ms, error.noticed_at if error else 0)
+        error = replace(error, behind_ms=behind_ms) if error else ClockError(behind_ms)
         if behind_ms and abs(now - error.noticed_at) >= DAY:
             error.noticed_at = now
             events.append(Notice(sample.subject, "wrong_clock", f"{_sentence(behind_ms)}; its {sample.signal} is kept"))
