@@ -15,7 +15,9 @@ from functools import partial
 import msgspec
 
 from physiostream.adapters.live.transport import Transport
+from physiostream.adapters.store.delivery_status import count_dropped
 from physiostream.adapters.store.outbox import MQTT, Outbox, OutboxMessage
+from physiostream.adapters.store.store import Store
 from physiostream.monitor.events import Alert
 from physiostream.monitor.times import END
 
@@ -54,16 +56,29 @@ class _Thread:
 class OutboxPublisher:
     """This publisher sends each message of the broker's channel until it is confirmed. `root` starts every topic."""
 
-    def __init__(self, outbox: Outbox, transport: Transport, root: str) -> None:
-        self._outbox, self._transport, self._root = outbox, transport, root
+    def __init__(self, store: Store, transport: Transport, root: str) -> None:
+        self._store, self._outbox, self._transport, self._root = store, Outbox(store.database), transport, root
         self._threads: dict[_Key, _Thread] = {}
         self._last_read, self._has_unsent, self._has_warned = 0, False, False
         self.has_unread = True
         """Set this when the outbox may have new messages."""
         self.is_behind = False
         """This says that messages are being resent, so the broker's quota should be left to them for a while."""
-        self.done: list[int] = []
-        """The messages with these numbers need no more sending. Clear it once their deletion is committed."""
+        self._done: dict[int, bool] = {}
+        """The messages with these numbers need no more sending. True means confirmed, and False given up."""
+        self._deleted: list[int] = []
+
+    def delete_done(self) -> None:
+        """Delete the messages that need no more sending, in the open transaction, and count any that were given up."""
+        self._deleted = list(self._done)
+        self._outbox.delivered(self._deleted)
+        if given_up := len(self._done) - sum(self._done.values()):
+            count_dropped(self._store, MQTT, given_up)
+
+    def forget_deleted(self) -> None:
+        """Learn that `delete_done` was committed. After a failed commit, the next call deletes the same messages."""
+        while self._deleted:
+            del self._done[self._deleted.pop()]
 
     def restart(self) -> None:
         """Start again from the oldest message, as a new connection must."""
@@ -95,10 +110,9 @@ class OutboxPublisher:
         return {key[0] for key in overdue}
 
     def _read(self) -> None:
-        done = set(self.done)
         for message in self._outbox.each_due(MQTT, END, self._last_read):
             self._last_read = message.number
-            if message.number not in done:
+            if message.number not in self._done:
                 self._add(message)
         self.has_unread = False
 
@@ -136,7 +150,7 @@ class OutboxPublisher:
             return
         if passed := thread.numbers.index(number):
             log.warning("the broker confirmed a newer alert on %s, so %d before it are given up", key[1], passed)
-        self.done += thread.numbers[: passed + 1]
+        self._done |= {one: one == number for one in thread.numbers[: passed + 1]}
         del thread.numbers[: passed + 1]
         if thread.numbers:
             thread.sends, self._has_unsent = 0, True

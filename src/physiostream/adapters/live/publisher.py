@@ -32,7 +32,7 @@ class Publisher:
         """These retained topics are out of date, by subject and name. None means that the store has the reading."""
         self._recent: set[str] = set()
         self._unrefreshed: Iterator[str] = iter(())
-        self.outbox = OutboxPublisher(processor.outbox, transport, self._topics.root)
+        self.outbox = OutboxPublisher(processor.store, transport, self._topics.root)
 
     def on_connect(self) -> None:
         """Start sending the outbox and every retained topic again, since the broker may have lost anything."""

@@ -91,10 +91,8 @@ class Service:
             return
         if not self._transport.can_publish:  # without a connection, no sensor counts as silent
             self.processor.engine.silence.listen_from(clock.now())
-        done = self._publisher.outbox.done
-        deleted = len(done)  # publishing may add more
         if self._commit_ack_publish(self._housekeeping):
-            del done[:deleted]
+            self._publisher.outbox.forget_deleted()
             self._retry_dead_letter()
             self._answer_requests()
             self._publisher.refresh()
@@ -227,7 +225,7 @@ class Service:
 
     def _housekeeping(self, now: int, *, stopping: bool = False) -> Outcome:
         """Delete confirmed outbox messages, write the periodic reports, and run the engine's timers."""
-        self.processor.outbox.delivered(self._publisher.outbox.done)
+        self._publisher.outbox.delete_done()
         if stopping or abs(now - self._health_at) >= HEALTH_EVERY_MS:
             self._write_health(now)
         if abs(now - self._summary_at) >= MINUTE:

@@ -10,11 +10,14 @@ from brokers import Mosquitto
 from mqtt_support import until
 from subscribers import NO_TRACKS, alert, commit_alerts
 
+from physiostream.adapters.cluster import publisher
 from physiostream.adapters.config.load import Config
 from physiostream.adapters.live import outbox_publisher, service
 from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.mqtt.remote import connection, transport
 from physiostream.adapters.runtime.runner import _transport, in_background
+from physiostream.adapters.store.delivery_status import status_of
+from physiostream.adapters.store.outbox import MQTT
 from physiostream.adapters.store.schema import StoreError
 from physiostream.adapters.store.sqlite import open_exclusive
 from physiostream.adapters.store.store import Store
@@ -105,6 +108,7 @@ async def test_an_alert_that_is_always_discarded_gives_way_to_the_next(tmp_path,
     async with engine(tmp_path, relay) as (processor, _):
         commit_alerts(processor, alert("over", state="resolved"), alert("low", severity="urgent"))
         await emptied(processor)
+        assert status_of(processor.store, MQTT).dropped == 1
     assert set(relay.passed) == {"low"}
     assert "1 before it are given up" in caplog.text
 
@@ -122,6 +126,20 @@ async def test_discarded_readings_hold_back_no_alert_and_give_up_their_places(tm
         monkeypatch.setattr(connection, "UNCONFIRMED_S", 0.05)
         await until(lambda: broker.can_publish)
     assert relay.connections == 1
+
+
+async def test_discarded_readings_hold_back_no_alert_in_a_cluster(relay, monkeypatch):
+    monkeypatch.setattr(publisher, "_TIMEOUT_S", 3600)
+    readings, confirmed = [], asyncio.Event()
+    relay.discards = lambda body: b"physio/out/" in body and not readings.append(body)
+    sender = publisher.MqttPublisher(Config.model_validate({"cluster": {"mqtt": [relay.url]}}), "worker")
+    async with in_background(sender.run(lambda: None)):
+        await until(lambda: sender.has_room)
+        for number in range(40):
+            sender.publish(f"physio/out/p{number}/hsi", b"1", retain=True)
+        await until(lambda: len(readings) >= publisher._IN_FLIGHT)
+        sender.publish("physio/alerts/p01/glucose_low", b'{"id": "low"}', False, confirmed.set)
+        await until(confirmed.is_set)
 
 
 async def test_a_confirmation_outlasts_a_failed_commit(tmp_path, relay, monkeypatch):

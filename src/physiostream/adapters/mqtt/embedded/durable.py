@@ -25,7 +25,7 @@ from physiostream.adapters.store.broker_queues import (
     StoredSession,
     session_channel,
 )
-from physiostream.adapters.store.delivery_status import save, status_of
+from physiostream.adapters.store.delivery_status import count_dropped, save, status_of
 from physiostream.adapters.store.outbox import MQTT
 from physiostream.adapters.store.schema import StoreError
 from physiostream.monitor.outcome import Outcome
@@ -320,7 +320,5 @@ class DurableRouter(Router):
 
     def _count_dropped(self, channel: str, count: int, cause: str, counted_under: str | None = None) -> None:
         if count:
-            name = channel if counted_under is None else counted_under
-            status = status_of(self._store, name)
-            save(self._store, name, replace(status, dropped=status.dropped + count))
+            count_dropped(self._store, channel if counted_under is None else counted_under, count)
             self._log.warning(f"dropped %d alerts for %.100s: {cause}", count, channel)
