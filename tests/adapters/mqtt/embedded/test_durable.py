@@ -20,6 +20,7 @@ from physiostream.adapters.mqtt.embedded import durable, routing, session
 from physiostream.adapters.notify.delivery_check import try_all
 from physiostream.adapters.notify.status import deliveries
 from physiostream.adapters.runtime.runner import live_engine
+from physiostream.adapters.store.broker_queues import SESSIONS
 from physiostream.adapters.store.outbox import MQTT
 from physiostream.adapters.store.schema import StoreError
 from physiostream.monitor.outcome import Outcome
@@ -118,6 +119,13 @@ async def test_a_killed_engine_keeps_a_pagers_session_and_its_unconfirmed_alert(
             first, second = await pager.take(2)
     assert (first.packet_id, first.data) == (unconfirmed.packet_id, unconfirmed.data)
     assert json.loads(second.data)["subject"] == "p02"
+
+
+async def test_a_session_is_stored_before_its_suback(ward, monkeypatch):
+    monkeypatch.setattr("physiostream.adapters.live.service.TICK_S", 60)
+    async with ward.running(), ward.pager() as pager:
+        await pager.subscribe(ALERTS)
+        assert SESSIONS.get(ward.processor.store, "", "_client:pager").filters == {ALERTS: 1}
 
 
 async def test_an_alert_waits_for_each_subscribers_own_puback_across_restarts(ward):

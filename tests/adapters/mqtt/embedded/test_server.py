@@ -29,7 +29,7 @@ async def main():
     await asyncio.sleep(120)
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (int(sys.argv[2]), int(sys.argv[3])))
-server.CROWDED_TIMEOUT_S, server.SIGN_IN_TIMEOUT_S = 0.3, 100
+server.CROWDED_SILENCE_S = 0.1
 broker = EmbeddedBroker(MqttSettings.model_validate_json(sys.argv[1]), ["physio/in/#"])
 asyncio.run(main())
 """

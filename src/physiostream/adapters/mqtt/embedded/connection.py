@@ -217,6 +217,7 @@ class ClientConnection:
                 await self._reply(PubcompPacket.build(request.packet_id))
             case packet.SUBSCRIBE:
                 codes = [self._subscribe(topic_filter, min(qos, 1)) for topic_filter, qos in request.payload.topics]
+                await self._broker.router.save_subscriptions()
                 await self._reply(SubackPacket.build(request.variable_header.packet_id, codes))
             case packet.UNSUBSCRIBE:
                 for topic_filter in request.payload.topics:

@@ -5,6 +5,7 @@ session sends it from there, and the transaction after its PUBACK deletes it. Wh
 noted in memory, and written by the next one.
 """
 
+import asyncio
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -60,6 +61,7 @@ class Changes:
     """These sessions have just subscribed to these subscriptions' topics."""
     woken: set[Session] = field(default_factory=set)
     """These must look at their channels after the commit."""
+    holds_up_suback: bool = False
 
 
 class AlertQueue:
@@ -150,7 +152,7 @@ class DurableRouter(Router):
         super().leave(session)
 
     def subscribe(self, session: Session, topic_filter: str, qos: int) -> bool:
-        """Add a subscription, or return False. One that brings alerts is committed at once, before its SUBACK."""
+        """Add a subscription, or return False. A new subscriber to a subscription's topic gets what waits there."""
         takes_alerts, is_new = self._brings_alerts(session, topic_filter), session.filters.get(topic_filter) != qos
         if takes_alerts and session.persistent and not session.alerts and len(self._hours_away) >= ALERT_SESSIONS:
             self._log.warning(
@@ -166,10 +168,17 @@ class DurableRouter(Router):
         if is_new and takes_alerts:
             self._queue_of(session)
             self.changes.new_subscribers += [(one, session) for one in unheard if session in self.subscribers(one)]
-            if session.persistent or self.changes.new_subscribers:
-                with suppress(StoreError):  # the service logs it, and its first commit that works writes this too
-                    self._processor.transact(lambda now: Outcome())
+            self.changes.holds_up_suback |= session.persistent or bool(self.changes.new_subscribers)
         return True
+
+    async def save_subscriptions(self) -> None:
+        """Commit any new subscription that brings alerts. Those that come in one turn of the loop share the commit."""
+        if self.changes.holds_up_suback:
+            await asyncio.sleep(0)
+        if self.changes.holds_up_suback:
+            self.changes.holds_up_suback = False
+            with suppress(StoreError):  # the service logs it, and its first commit that works writes this too
+                self._processor.transact(lambda now: Outcome())
 
     def unsubscribe(self, session: Session, topic_filter: str) -> None:
         """Remove a subscription. The alerts that it has already queued are still sent."""

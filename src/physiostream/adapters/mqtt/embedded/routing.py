@@ -78,6 +78,9 @@ class Router:
                 session.put_retained(Message(topic, message.payload, min(qos, message.qos), retained=True))
         return True
 
+    async def save_subscriptions(self) -> None:
+        """Make new subscriptions durable before their SUBACK. This router has no store, so it does nothing."""
+
     def unsubscribe(self, session: Session, topic_filter: str) -> None:
         """Remove a subscription, if the session has it."""
         if topic_filter in session.filters:

@@ -11,15 +11,14 @@ import time
 from asyncio.sslproto import SSLProtocol
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from itertools import islice
 
 from physiostream.adapters.mqtt.embedded.quiet_log import QuietLog
 
 CHUNK_BYTES = 2**18
-SIGN_IN_TIMEOUT_S = 10
-"""A client has this long for its TLS handshake, and as long again for its CONNECT."""
-CROWDED_TIMEOUT_S = 2
-"""While every socket is taken, a client that has not signed in after this long makes way for the next."""
+SIGN_IN_TIMEOUT_S = 60
+"""Each step of signing in may take this long. When a cohort reconnects, each waits for the others' TLS handshakes."""
+CROWDED_TIMEOUT_S, CROWDED_SILENCE_S = 10, 2
+"""While every socket is taken it has only the first of these, or the second if it has not sent a byte."""
 SPARE_SOCKETS = 64
 """These lie above the cap, so that a client can still be told that the broker is full, and a pager can return."""
 BACKLOG = 4096
@@ -45,7 +44,7 @@ class Server:
         self._tls: ssl.SSLContext | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._not_signed_in: dict[asyncio.Task[None], float] = {}
-        """By its task, this holds when each such connection was accepted. The oldest comes first."""
+        """By its task, this holds when each such connection must make way for others, if every socket is taken."""
 
     @property
     def is_listening(self) -> bool:
@@ -94,7 +93,6 @@ class Server:
             while len(self._tasks) < self.cap + self._spare:
                 client, _ = listener.accept()
                 self._tasks.add(task := asyncio.create_task(self._run(client)))
-                self._not_signed_in[task] = time.monotonic()
                 task.add_done_callback(self._forget)
             self._make_room()
         except (BlockingIOError, ConnectionAbortedError):
@@ -106,16 +104,30 @@ class Server:
         loop.call_later(_RETRY_S, self._watch, listener)
 
     def _make_room(self) -> None:
-        for task, accepted in list(islice(self._not_signed_in.items(), SPARE_SOCKETS)):
-            if time.monotonic() - accepted >= CROWDED_TIMEOUT_S:
-                self._log.warning("every socket is taken, so connections that have not signed in are closed early")
-                del self._not_signed_in[task]
-                task.cancel()
+        now = time.monotonic()
+        for task in [task for task, deadline in self._not_signed_in.items() if deadline <= now]:
+            self._log.warning("every socket is taken, so connections that have not signed in are closed early")
+            del self._not_signed_in[task]
+            task.cancel()
+
+    async def _await_first_byte(self, client: socket.socket) -> None:
+        """Return once the client has sent something or gone. Until then it costs a socket, and no TLS state."""
+        loop, task, has_sent = asyncio.get_running_loop(), asyncio.current_task(), asyncio.Event()
+        assert task
+        self._not_signed_in[task] = time.monotonic() + CROWDED_SILENCE_S
+        loop.add_reader(client, has_sent.set)
+        try:
+            await has_sent.wait()
+        finally:
+            loop.remove_reader(client)
+        self._not_signed_in[task] = time.monotonic() + CROWDED_TIMEOUT_S
 
     async def _run(self, client: socket.socket) -> None:
         loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(CHUNK_BYTES)
         protocol = asyncio.StreamReaderProtocol(reader)
-        with suppress(OSError):  # the client has gone, has failed its handshake, or has outstayed a timeout
+        with client, suppress(OSError):  # the client has gone, has failed its handshake, or has outstayed a timeout
+            async with asyncio.timeout(SIGN_IN_TIMEOUT_S):
+                await self._await_first_byte(client)
             transport, _ = await loop.connect_accepted_socket(
                 lambda: protocol,
                 client,
