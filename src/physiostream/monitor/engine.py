@@ -168,8 +168,11 @@ class Engine:
             self.rebuilds.add(name, spec.track.name, DirtyMark(BEGINNING, notify=False), now)
         return self.settle(now, name)
 
-    def remove(self, samples: Iterable[Sample], now: int) -> int:
-        """Take samples out of the log as if they had never come, and return how many. Rebuilds follow."""
+    def remove(self, samples: Iterable[Sample], now: int, *, notify: bool = True) -> int:
+        """Take samples out of the log as if they had never come, and return how many.
+
+        Rebuilds follow, which with `notify` bring the open alerts into line with the samples that are left.
+        """
         count = 0
         for name, own in _by_subject(samples):
             was_counted = bool(self.log.newest(name))
@@ -178,7 +181,7 @@ class Engine:
                 count += len(removed)
                 since = min((min(one.time, one.alert_time or END) for one in removed), default=END)
                 for spec in self._specs_for((signal,)) if removed else ():
-                    self.rebuilds.add(name, spec.track.name, DirtyMark(since, notify=False), now)
+                    self.rebuilds.add(name, spec.track.name, DirtyMark(since, notify, edited=notify), now)
             self._cache.forget(name)
             self._admission.subject_count -= was_counted and not self.log.newest(name)
         return count

@@ -9,7 +9,9 @@ Record = dict[str, Any]
 """A JSON object: a sample as it was sent, or an event as it is sent."""
 
 Severity = Literal["info", "warning", "urgent"]
-Cause = Literal["repeat", "escalation", "snooze_ended", "worse", "reminder", "still_firing", "unanswered"]
+Cause = Literal["repeat", "escalation", "snooze_ended"]
+"""This list cannot grow, because the released client drops an alert whose `cause` it does not know."""
+Reason = Literal["worse", "reminder", "still_firing", "unanswered"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "urgent")
 
 
@@ -60,6 +62,13 @@ class Alert(Struct, frozen=True, omit_defaults=True, tag="alert"):
     """Later data showed that this alert should not have fired."""
     past: bool = False
     """An urgent episode was over before the engine learned of it. This says nothing about the present."""
+    reason: Reason | None = None
+    """Why a firing alert was sent again, where that is none of the causes."""
+
+    @property
+    def why(self) -> Cause | Reason | None:
+        """Its `cause` or its `reason`, which never come together."""
+        return self.cause or self.reason
 
 
 class Acknowledgement(Struct, frozen=True):

@@ -112,7 +112,7 @@ def test_a_late_acknowledgement_does_not_silence_a_worse_change(site, values):
 
 def test_a_redelivery_silences_no_reminder_or_new_episode_and_ends_no_snooze(site):
     site.ack(seen := site.measure(50))
-    while site.measure(50).get("cause") != "reminder":
+    while site.measure(50).get("reason") != "reminder":
         site.ack(seen)
         assert site.now < START + 3 * HOUR
     site.ack(seen)
@@ -156,7 +156,7 @@ def test_a_subscriber_that_was_away_for_many_changes_still_learns_of_an_urgent_l
 
 
 def test_a_cause_that_the_client_does_not_know_costs_no_alert(site):
-    assert decode_alert(json.dumps(site.measure(45) | {"cause": "new"}).encode())[0].cause == "new"
+    assert decode_alert(json.dumps(site.measure(45) | {"reason": "new"}).encode())[0].reason == "new"
 
 
 def test_watch_starts_with_what_is_firing_and_fills_in_what_it_missed(site):

@@ -84,7 +84,7 @@ async def test_quiet_hours_hold_no_urgent_repeat_and_no_past_episode(tmp_path, r
             alert("low", severity="urgent"),
             alert("repeat", severity="urgent", cause="repeat"),
             alert("past", severity="urgent", state="resolved", past=True),
-            alert("still", cause="still_firing"),
+            alert("still", reason="still_firing"),
         )
         await drained(processor)
     assert receiver.ids() == ["low", "repeat", "past", "still"]

@@ -15,7 +15,7 @@ from physiostream.adapters.notify import delivery, endpoint_delivery, threads
 from physiostream.adapters.notify.apprise_sender import format_message
 from physiostream.adapters.notify.status import deliveries
 from physiostream.adapters.notify.webhooks import retry_after_s
-from physiostream.monitor.events import Cause
+from physiostream.monitor.events import Cause, Reason
 
 
 @pytest.fixture(autouse=True)
@@ -156,6 +156,8 @@ async def test_a_past_episode_does_not_look_like_an_all_clear(tmp_path, receiver
     assert "nothing about the present" in json.dumps(message)
 
 
-@pytest.mark.parametrize("cause", get_args(Cause))
-def test_mail_explains_every_cause(cause):
-    assert format_message(alert("low", cause=cause), UTC)[1] != format_message(alert("low"), UTC)[1]
+@pytest.mark.parametrize(
+    "why", [*({"cause": one} for one in get_args(Cause)), *({"reason": one} for one in get_args(Reason))]
+)
+def test_mail_explains_every_cause(why):
+    assert format_message(alert("low", **why), UTC)[1] != format_message(alert("low"), UTC)[1]

@@ -31,7 +31,7 @@ class Ward:
         self._set_clock(start + minutes * MINUTE)
         await asyncio.sleep(0.03)
         await until(lambda: "second" not in self.processor.outbox.depths())
-        return [(alert["state"], alert.get("cause")) for alert in self._receiver.alerts()]
+        return [(alert["state"], alert.get("cause") or alert.get("reason")) for alert in self._receiver.alerts()]
 
 
 @pytest.fixture

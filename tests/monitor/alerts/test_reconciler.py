@@ -29,7 +29,7 @@ def lows(line):
 
 
 def causes(line):
-    return [alert.get("cause") for alert in lows(line) if alert["state"] == "firing"]
+    return [alert.get("cause") or alert.get("reason") for alert in lows(line) if alert["state"] == "firing"]
 
 
 @pytest.mark.parametrize("batching", BATCHINGS)
@@ -181,6 +181,32 @@ def test_a_new_episode_that_began_in_an_import_fires_at_the_next_live_sample(lin
     line.keep(line.engine.feed(imported, at(10), notify=False))
     line.stream([50], start=15)
     assert line.alerts() == [URGENT, RESOLVED, URGENT]
+
+
+@pytest.mark.parametrize("batching", BATCHINGS)
+def test_a_snooze_hides_no_relapse(line, batching):
+    line.stream([45])
+    line.snooze()
+    send_backlog(line, {5: 72, 10: 73, 15: 44}, batching, now=15)
+    assert causes(line) == [None, "worse"]
+
+
+def test_an_alert_that_an_import_has_ended_resolves_and_does_not_repeat(line):
+    line.stream([40])
+    line.keep(line.engine.feed([recovery := parse_sample(glucose(5, 120), "p01")], at(5), notify=False))
+    line.wait(until=11)
+    assert line.alerts() == [URGENT, RESOLVED]
+    line.engine.remove([recovery], line.now)
+    line.wait()
+    assert line.alerts() == [URGENT, RESOLVED, URGENT]
+
+
+def test_a_low_ends_although_another_device_is_a_little_ahead(line):
+    line.send(glucose(2, 110, device="ahead"), now=0)
+    for minute, value in ((0, 45), (0.5, 100)):
+        line.send(glucose(minute, value), minute)
+        line.wait()
+    assert line.alerts() == [URGENT, RESOLVED] and not lows(line)[1].get("past")
 
 
 def test_a_snooze_can_be_ended(line):

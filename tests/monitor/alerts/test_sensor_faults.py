@@ -3,6 +3,8 @@
 import pytest
 from timeline import Timeline, at, glucose
 
+from physiostream.monitor.times import stamp
+
 WARNING, RESOLVED = ("firing", "warning"), ("resolved", "warning")
 
 
@@ -68,6 +70,12 @@ def test_another_signal_that_works_hides_no_refusals(line):
             [glucose(minute, 5.6), {"signal": "leptin", "time": at(minute), "value": 30, "unit": "ng/mL"}], minute
         )
     assert "mmol/L" in line.told("alert", rule="sensor_refused")[0]["message"]
+
+
+def test_another_device_that_works_hides_no_refusals(line):
+    for minute in range(0, 70, 5):
+        line.send([glucose(minute, 100, device="good"), *[glucose(minute, 5.6, device="bad")] * (minute < 30)], minute)
+    assert [alert["time"] for alert in line.told("alert")] == [stamp(at(10)), stamp(at(55))]
 
 
 def test_a_sensor_that_half_works_is_no_storm(line):

@@ -116,10 +116,60 @@ def test_a_recovery_and_a_second_low_are_seen_after_the_engines_clock_steps_back
     for step, value in enumerate([*range(110, 118), 44]):
         line.restart()
         stream(line, [value], 10 + 5 * step, device_off, engine_off=-300)
-    changes = [alert["state"] for alert in line.told("alert", rule="glucose_low") if "cause" not in alert]
+    changes = [
+        alert["state"] for alert in line.told("alert", rule="glucose_low") if not alert.keys() & {"cause", "reason"}
+    ]
     assert changes == ["firing", "resolved", "firing"]
 
 
 def test_a_file_with_times_ahead_is_still_refused(line):
     (reject,) = line.engine.feed([parse_sample(glucose(60, 100), "p01")], at(0), notify=False).events
     assert reject.reason == "time_in_future"
+
+
+@pytest.mark.parametrize("off", [-60, -22])
+def test_a_right_clock_on_one_device_hides_no_wrong_clock_on_another(line, off):
+    for minute in range(0, 130, 5):
+        line.send(glucose(minute, 80 + minute % 2, device="right"), minute)
+        line.send(glucose(minute + off, 40, device="other") if minute >= 100 else glucose(minute, 90, device="other"))
+        line.wait()
+    assert line.alerts()[-1] == URGENT and len(line.stored("samples")) == 52
+
+
+@pytest.mark.parametrize("minutes_apart", [1, 5])
+def test_an_older_sample_from_a_fast_clock_is_no_all_clear(line, minutes_apart):
+    for step, value in enumerate([40, 85, 90]):
+        line.send(glucose(60 - step * minutes_apart, value), now=0)
+    line.wait()
+    assert line.alerts() == [URGENT]
+
+
+def test_uneven_uploads_hide_no_clock_that_was_set_back(line):
+    stream(line, range(100, 120), 0)
+    for step in range(4):
+        line.send(glucose(40 + 5 * step, 40), now=100 + 5 * step + 1.5 * (step % 2))
+    assert line.alerts() == [URGENT] and len(line.stored("samples")) == 24
+
+
+def test_a_low_that_repeats_a_time_and_a_value_of_a_fast_clock_is_new_and_can_be_corrected(line):
+    stream(line, [40], 0, device_off=60)
+    stream(line, [*range(100, 111), 40], 5)
+    assert line.alerts() == [URGENT, ("resolved", "urgent"), URGENT]
+    line.send(glucose(60, 140, action="correct"))
+    line.wait()
+    assert [sample["value"] for sample in line.stored("samples")[-2:]] == [40, 140]
+    assert line.open_alert() is None
+
+
+def test_episodes_still_end_after_the_engines_clock_was_ahead_for_a_while(line):
+    stream(line, range(100, 104), 0)
+    stream(line, range(104, 108), 20, engine_off=180)
+    stream(line, [40, 40, 40, 40, 40, 110, 40], 40)
+    assert line.alerts()[-2:] == [("resolved", "urgent"), URGENT]
+
+
+def test_a_slow_clock_on_a_slow_sensor_is_no_storm_of_silences(line):
+    for minute in range(0, 300, 15):
+        line.send(glucose(minute - 20, 100 + minute % 2), minute)
+        line.wait(until=minute + 14)
+    assert not line.alerts("sensor_silent") and len(line.told("notice")) == 1

@@ -78,7 +78,7 @@ class _SimulatedLow:
         await self._until(lambda: self._recent.changes, RETAINED_S)
         if alert := self._open():
             own = (one for one in self._recent.changes if one.episode == alert.episode)
-            await self._retract({alert.since, *(one.time for one in own if one.cause in (None, "worse"))})
+            await self._retract({alert.since, *(one.time for one in own if one.why in (None, "worse"))})
 
     async def begin(self) -> bool:
         """Send the low, and return whether an urgent alert is firing for it."""

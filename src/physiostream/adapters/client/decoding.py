@@ -21,9 +21,9 @@ class Reading(Struct, frozen=True):
 
 
 class _SentAlert(Alert, frozen=True, tag="alert"):
-    """This is an alert as it is sent. A newer engine may know more causes, and those must not cost the alert."""
+    """This is an alert as it is sent. A newer engine may know more reasons, and those must not cost the alert."""
 
-    cause: str | None = None  # type: ignore[assignment]
+    reason: str | None = None  # type: ignore[assignment]
     phase: str = ""
 
     def plain(self) -> Alert:

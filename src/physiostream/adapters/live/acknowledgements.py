@@ -11,7 +11,7 @@ import msgspec
 from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.live.requests import Respond
 from physiostream.monitor.alerts.lifecycle import Phase
-from physiostream.monitor.alerts.manager import MARKEDLY_WORSE
+from physiostream.monitor.alerts.manager import is_markedly_worse
 from physiostream.monitor.alerts.rules import Rule
 from physiostream.monitor.alerts.transitions import COHORT
 from physiostream.monitor.events import Acknowledgement, Alert, Reject
@@ -69,11 +69,6 @@ def _only_repeats(later: Alert, seen: Alert, rule: Rule | None) -> bool:
     """Return whether a change is no news to somebody who saw an earlier one. A repeat may carry a worse value."""
     if later.id == seen.id:
         return True
-    if later.cause not in ("repeat", "still_firing") or later.severity != seen.severity:
+    if later.why not in ("repeat", "still_firing") or later.severity != seen.severity:
         return False
-    if later.value is None or rule is None:
-        return True
-    if seen.value is None:
-        return False
-    margin = 0 if _BOUND.search(later.message) else MARKEDLY_WORSE * abs(seen.value)
-    return rule.sign * (later.value - seen.value) <= margin
+    return not is_markedly_worse(rule, later.value, seen.value, bool(_BOUND.search(later.message)))

@@ -97,7 +97,7 @@ def format_message(alert: Alert, zone: tzinfo) -> tuple[str, str]:
     time, since = (f"{moment.astimezone(zone):%Y-%m-%d %H:%M %Z}" for moment in (alert.time, alert.since))
     lines = [
         f"{who}: {alert.message}",
-        _PAST if alert.past else _CAUSES.get(alert.cause or ""),
+        _PAST if alert.past else _CAUSES.get(alert.why or ""),
         f"At {time}." if time == since else f"At {time}. It began at {since}.",
         f"Rule {alert.rule}, on {alert.source}. Episode {alert.episode}.",
     ]

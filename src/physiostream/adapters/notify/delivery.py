@@ -129,7 +129,7 @@ def thread_of(alert: Alert) -> str:
 
 def due_of(alert: Alert) -> int:
     """Return when an alert is due. What follows a past episode is as urgent, or that would be the last word."""
-    return URGENT if alert.severity == "urgent" or alert.past or alert.cause == "still_firing" else ROUTINE
+    return URGENT if alert.severity == "urgent" or alert.past or alert.why == "still_firing" else ROUTINE
 
 
 def needs_attention(alert: Alert) -> bool:

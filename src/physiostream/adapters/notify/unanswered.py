@@ -53,7 +53,7 @@ class Unanswered:
         """Pass on a change of an episode that was sent already, or else start its wait."""
         store, key = self._processor.store, self._key(alert)
         wait = WAITS.get(store, alert.subject, key)
-        if alert.cause == "still_firing":  # it follows a past episode, which this subscription is not sent
+        if alert.why == "still_firing":  # it follows a past episode, which this subscription is not sent
             return
         if wait and wait.episode == alert.episode and (wait.is_sent or alert.state == "resolved"):
             if wait.is_sent:
@@ -64,7 +64,7 @@ class Unanswered:
             found = self._processor.engine.alerts.find(AlertKey.of(alert))
             new = Wait(alert.episode, now, found.level if found else alert.severity)
             # An escalated alert is also sent as "worse" when its values catch up, though nobody has answered it.
-            if not wait or wait.episode != new.episode or (alert.cause in _AFTER_AN_ANSWER and wait.level == new.level):
+            if not wait or wait.episode != new.episode or (alert.why in _AFTER_AN_ANSWER and wait.level == new.level):
                 WAITS.put(store, alert.subject, key, new)
 
     async def run(self) -> None:
@@ -101,7 +101,9 @@ class Unanswered:
         wait = replace(wait, since=min(wait.since - step_ms, now))
         if now - wait.since < (self._target.subscription.unanswered or 0):
             return wait
-        self._target.post(replace(alert, id=f"{alert.id}{COPY_MARK}{self._target.name}", cause="unanswered"), now)
+        self._target.post(
+            replace(alert, id=f"{alert.id}{COPY_MARK}{self._target.name}", cause=None, reason="unanswered"), now
+        )
         return replace(wait, is_sent=True)
 
     def _key(self, alert: Alert) -> str:

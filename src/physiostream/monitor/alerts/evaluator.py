@@ -101,7 +101,7 @@ class RuleEvaluator:
     def current(self, rule_state: RuleState) -> Transition:
         """Return `rule_state` as a transition at its newest row."""
         kernels.describe(rule_state.record, rows := np.empty((1, kernels.WIDTH)), 0)
-        return self.transition(rows[0].tolist())
+        return replace(self.transition(rows[0].tolist()), relapsed_at=int(rule_state.record["relapsed_at"][0]))
 
     def transition(self, row: list[float]) -> Transition:
         """Return the transition in one of the kernel's rows, with its episode's worst value if that is urgent."""

@@ -47,7 +47,8 @@ def rewrite_history(
 def was_sent_as_urgent(log: Log, key: AlertKey, ending: Transition) -> bool:
     """Return whether an urgent alert was sent for any part of an episode that is over."""
     for alert in log.notified_alerts(key.subject, key.name, ending.since):
-        first = from_datetime(alert.since if alert.past else alert.time)
+        began = from_datetime(alert.since)
+        first = began if alert.past or began >= ending.since else from_datetime(alert.time)
         if alert.severity == "urgent" and (alert.past or alert.state == "firing") and first < ending.time:
             return True
     return False

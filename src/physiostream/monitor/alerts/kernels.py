@@ -24,6 +24,8 @@ IS_FIRING, SINCE, SEVERITY, _VALUE, _REMARK, _REOPENED, WORST_VALUE, _WORST_REMA
 """A row starts as one of `transitions.TRANSITION`. The episode's worst value follows, which is not stored."""
 _STEADY_MS, _FAST_STREAM = 300_000.0, 4.0
 """A stream with more than about 4 values in 5 minutes must stay clear for 5 minutes, or noise would end episodes."""
+_CLEAR_BY_FAR = 0.3
+"""A value that is clear by this share of the level, such as 98 mg/dL after a low, is no noise and needs no wait."""
 
 TEST = np.dtype(
     [
@@ -39,6 +41,8 @@ RULE_STATE = np.dtype(
         *((name, "i8") for name in ("phase", "severity")),
         *((name, "f8") for name in ("time", "score", "value", "since", "clear_since", "fired_since", "reopened")),
         *((name, "f8") for name in ("worst", "worst_time")),  # of the episode
+        ("has_eased", "i8"),  # a value of the episode has been on the safe side of the threshold
+        ("relapsed_at", "f8"),  # when a value was next urgent
         ("recent", "f8"),  # how many values came in about the last `_STEADY_MS`
     ]
 )
@@ -104,6 +108,10 @@ def _score(test: Any, value: float, before: float) -> float:
 
 @kernel
 def _worsens_or_clears(state: Any, test: Any) -> bool:
+    if state.score <= test.threshold:
+        state.has_eased = True
+    elif state.score > test.urgent and state.has_eased:
+        state.has_eased, state.relapsed_at = False, state.time
     if state.score > test.clear and test.scoring != CHANGES:
         state.clear_since = 0
         if math.isnan(state.worst) or test.sign * state.value >= test.sign * state.worst:
@@ -114,7 +122,8 @@ def _worsens_or_clears(state: Any, test: Any) -> bool:
         return True
     if state.clear_since == 0:
         state.clear_since = state.time
-    steady_ms = _STEADY_MS if test.steadies and state.recent > _FAST_STREAM else 0.0
+    is_near = state.score > test.clear - _CLEAR_BY_FAR * abs(test.clear)
+    steady_ms = _STEADY_MS if test.steadies and state.recent > _FAST_STREAM and is_near else 0.0
     if state.time - state.clear_since < max(test.clear_hold, steady_ms):
         return False
     _step(state, test, _CLEAR)
@@ -132,6 +141,7 @@ def _fires(state: Any, test: Any) -> bool:
     if state.score <= test.urgent and state.time - state.since < test.hold:
         return False
     _step(state, test, _FIRE)
+    state.has_eased = False
     state.reopened = state.reopened + 1 if state.since == state.fired_since else 0
     state.fired_since, state.worst, state.worst_time = state.since, state.value, state.time
     state.severity, state.clear_since = URGENT if state.score > test.urgent else test.severity, 0

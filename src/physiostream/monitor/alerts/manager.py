@@ -1,14 +1,16 @@
 """The manager holds the open alerts: what people were sent, and how they answered. It is never rewound."""
 
 from collections.abc import Callable
+from typing import get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from physiostream.monitor.alerts.lifecycle import LIFECYCLE, NOTIFY, Phase, Trigger
 from physiostream.monitor.alerts.rulebook import RuleSet
+from physiostream.monitor.alerts.rules import Rule
 from physiostream.monitor.alerts.transitions import AlertKey, Transition
-from physiostream.monitor.events import SEVERITIES, Alert, Cause, Event, Severity
+from physiostream.monitor.events import SEVERITIES, Alert, Cause, Event, Reason, Severity
 from physiostream.monitor.state.log import Log
 from physiostream.monitor.state.notes import NoteKind
 from physiostream.monitor.times import END, from_datetime
@@ -192,7 +194,7 @@ class AlertManager:
         return episode
 
 
-_CAUSES: dict[Trigger, Cause] = {
+_CAUSES: dict[Trigger, Cause | Reason] = {
     Trigger.REPEAT: "repeat",
     Trigger.ESCALATION: "escalation",
     Trigger.SNOOZE_ENDED: "snooze_ended",
@@ -208,10 +210,11 @@ def next_repeat(key: AlertKey, found: OpenAlert, now: int) -> int:
     return now + wait if (wait := interval(found.alert.severity)) else END
 
 
-def _resent(found: OpenAlert, alert: Alert, cause: Cause) -> Alert:
+def _resent(found: OpenAlert, alert: Alert, why: Cause | Reason) -> Alert:
     """Give an alert that is sent again an id of its own, since subscribers drop an id that they have seen."""
     found.resends += 1
-    return replace(alert, id=f"{alert.episode}-{cause}-{found.resends}", cause=cause)
+    cause, reason = (why, None) if why in get_args(Cause) else (None, why)
+    return replace(alert, id=f"{alert.episode}-{why}-{found.resends}", cause=cause, reason=reason)
 
 
 def _phase_and_trigger(key: AlertKey, found: OpenAlert | None, transition: Transition) -> tuple[Phase, Trigger]:
@@ -227,12 +230,13 @@ def _is_worse(key: AlertKey, found: OpenAlert, transition: Transition) -> bool:
         return True
     if transition.severity != "urgent" or found.phase is Phase.FIRING:  # an unanswered alert repeats anyway
         return False
-    if not found.is_breaching:
-        return True  # a snooze never hides a new urgent episode
-    if transition.value is None or key.rule is None:
+    if not found.is_breaching or transition.relapsed_at > found.as_of:
+        return True  # an answer never hides a new urgent episode, or a relapse
+    return is_markedly_worse(key.rule, transition.value, found.alert.value, transition.detail.startswith(("<", ">")))
+
+
+def is_markedly_worse(rule: Rule | None, value: float | None, seen: float | None, is_censored: bool) -> bool:
+    """Return whether a value is news to somebody who saw an earlier one, or who was told of no recent data."""
+    if value is None or rule is None:
         return False
-    if (sent := found.alert.value) is None:
-        return True  # it was answered when there was no recent data
-    worse_by = key.rule.sign * (transition.value - sent)
-    is_past_sensor_range = transition.detail.startswith(("<", ">"))
-    return worse_by > (0 if is_past_sensor_range else MARKEDLY_WORSE * abs(sent))
+    return seen is None or rule.sign * (value - seen) > (0 if is_censored else MARKEDLY_WORSE * abs(seen))

@@ -144,7 +144,7 @@ class Reconciler:
         phase, rank, time, _, _, since = state.summary()
         if (found := self._alerts.find(key)) and found.is_breaching:
             if phase != kernels.FIRING or since > found.as_of:
-                if time > found.as_of:
+                if time >= found.as_of:
                     end = evaluator.current(state)
                     end = Transition(False, end.since, end.since, found.level) if end.firing else end
                     self._alerts.apply(key, replace(end, severity=found.level), now, events)

@@ -1,7 +1,8 @@
 """This module raises an alert when all of a sensor's samples are being refused, since it may be hiding a low."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from operator import attrgetter
 
 from physiostream.monitor.alerts.manager import AlertManager
 from physiostream.monitor.alerts.rulebook import RuleSet
@@ -18,16 +19,37 @@ _QUIET_MS = 30 * MINUTE
 """An alert that has resolved does not fire again for this long, so that a sensor that half works is no storm."""
 _MOST_STRANGERS = 1000
 """How many more subjects may have open alerts than have samples. It bounds what a flood of bad input can store."""
-_MOST_RUNS = 100_000
+_MOST_RUNS, _MOST_DEVICES = 100_000, 8
 _LONGEST_DETAIL = 200
+_origin = attrgetter("subject", "signal", "device")
 
 
 @dataclass(slots=True)
 class _Run:
-    """Counts the refusals since a source's last stored sample."""
+    """Counts the refusals since a source's last stored sample, and since that of each of its devices."""
 
-    count: int = 0
+    total: int = 0
+    devices: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """Each one's count, and when it was last refused."""
     resolved_at: int = BEGINNING
+
+    @property
+    def count(self) -> int:
+        return max([self.total, *(count for count, _ in self.devices.values())])
+
+    def add_refusal(self, device: str, now: int) -> None:
+        self.total += 1
+        if device in self.devices or len(self.devices) < _MOST_DEVICES:
+            self.devices[device] = self.devices.get(device, (0, now))[0] + 1, now
+
+    def add_stored(self, devices: set[str] | None, now: int) -> None:
+        """End the counts of these devices, or of all, and of those that have stopped sending."""
+        self.total = 0
+        self.devices = {
+            device: (count, at)
+            for device, (count, at) in self.devices.items()
+            if devices is not None and device not in devices and now - at < _QUIET_MS
+        }
 
 
 class RefusalDetector:
@@ -54,11 +76,13 @@ class RefusalDetector:
         for event in outcome.events:
             if isinstance(event, Reject) and event.subject:
                 last[stream := (event.subject, event.signal or UNREADABLE)] = event
-                self._runs.setdefault(stream, _Run()).count += 1
-        working = {(sample.subject, sample.signal) for sample in outcome.stored} if self._runs else set()
-        working |= {(subject, UNREADABLE) for subject, _ in working}
-        for subject, source in self._runs.keys() & working:
-            self._end_run(subject, source, now, outcome.events)
+                self._runs.setdefault(stream, _Run()).add_refusal(event.device, now)
+        working: dict[tuple[str, str], set[str]] = {}
+        for subject, signal, device in set(map(_origin, outcome.stored)) if self._runs else ():
+            working.setdefault((subject, signal), set()).add(device)
+        for subject, source in self._runs.keys() & {*working, *((subject, UNREADABLE) for subject, _ in working)}:
+            self._runs[subject, source].add_stored(working.get((subject, source)), now)
+            self._resolve(subject, source, now, outcome.events)
         for (subject, source), reject in last.items():
             if (run := self._runs.get((subject, source))) and abs(now - run.resolved_at) >= _QUIET_MS:
                 self._fire(subject, source, run.count, reject, now, outcome.events)
@@ -83,13 +107,14 @@ class RefusalDetector:
         # Many devices also send what we do not take, which is no fault while the rest of their samples are stored.
         return reason != "unknown_signal" or self._event_time(subject, now) - newest > HOUR
 
-    def _end_run(self, subject: str, source: str, now: int, events: list[Event]) -> None:
+    def _resolve(self, subject: str, source: str, now: int, events: list[Event]) -> None:
         run, time = self._runs[subject, source], self._event_time(subject, now)
-        for key in self._keys(subject, source) if run.count else ():
-            if self._alerts.apply(key, Transition(False, time, time, "info"), now, events):
+        for key in self._keys(subject, source):
+            assert key.rule and key.rule.refused
+            ending = Transition(False, time, time, key.rule.severity)
+            if run.count < key.rule.refused and self._alerts.apply(key, ending, now, events):
                 run.resolved_at = now
-        run.count = 0
-        if abs(now - run.resolved_at) >= _QUIET_MS:
+        if not run.count and abs(now - run.resolved_at) >= _QUIET_MS:
             del self._runs[subject, source]
 
     def _keys(self, subject: str, source: str) -> list[AlertKey]:

@@ -60,6 +60,9 @@ class AlertTimers:
         if looked_up := self._state_of(key, now, events):
             evaluator, state = looked_up
             current = evaluator.current(state)
+            if found.is_breaching and not current.firing and current.time > found.as_of:  # an import has ended it
+                self._alerts.apply(key, current, now, events)
+                return
             latest = current if current.time >= event_time - evaluator.fresh_ms else None
             if trigger is Trigger.REMINDER:
                 lasts = evaluator.is_urgent(state) if found.level == "urgent" else evaluator.is_breaching(state)

@@ -43,6 +43,8 @@ class Transition(Struct, frozen=True, gc=False):
     """How many episodes before this one began at the same time, as when five assays share it."""
     worst: "Transition | None" = None
     """An urgent episode at its worst value so far."""
+    relapsed_at: int = 0
+    """When the value last became urgent after it had been back on the safe side of the threshold."""
     note: str = ""
     """A further sentence for whoever gets the alert. It holds no measured value."""
 

@@ -150,7 +150,7 @@ class UptimeResolver:
             times = {anchor + uptime for uptime in uptimes}
             found = self._engine.log.samples(key[0], signal, min(times), max(times))
             stored += [sample for sample in found if sample.time in times and sample.device == key[1]]
-        self._engine.remove(stored, now)
+        self._engine.remove(stored, now, notify=False)
         self._events += self._engine.settle(now, key[0]).events  # their readings must go before others come
         moved = self._engine.feed([replace(one, time=one.time - earlier_by) for one in stored], now, notify=False)
         self._events += [event for event in moved.events if isinstance(event, Reject)]

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.samples.sample import Sample
 from physiostream.monitor.state.log import Log
+from physiostream.monitor.state.wrong_clocks import clock_side
 from physiostream.monitor.times import stamp
 
 # Whichever arrives first, a correction beats the original and a retraction beats both. Of two originals the first to
@@ -29,7 +30,7 @@ def store_new(log: Log, samples: Sequence[Sample], newest: int, outcome: Outcome
     for sample in samples:
         identity = sample.time, sample.device
         known = logged.get(identity)
-        if known and _is_from_another_clock(sample, known):
+        if known and _is_from_another_clock(sample, known, logged, is_newest=sample is last):
             sample = replace(sample, time=sample.time + 1)
             known = logged.get(identity := (sample.time, sample.device))
         if known is None:
@@ -66,10 +67,16 @@ def is_corrected_otherwise(log: Log, sample: Sample) -> bool:
     return any(known.device == sample.device and _corrects_again(sample, known) for known in logged)
 
 
-def _is_from_another_clock(sample: Sample, known: Sample) -> bool:
-    """Return whether two values share a time only because the clock was wrong for one. Both are kept, 1 ms apart."""
-    is_edit = sample.action or known.action
-    return bool(sample.alert_time) != bool(known.alert_time) and not is_edit and not _agree(sample, known)
+def _is_from_another_clock(
+    sample: Sample, known: Sample, logged: dict[tuple[int, str], Sample], *, is_newest: bool
+) -> bool:
+    """Return whether a sample has a known one's time only because the clock was wrong. Both are kept, 1 ms apart."""
+    if sample.action:  # an edit means the one of the two that came last
+        twin = logged.get((sample.time + 1, sample.device))
+        return twin is not None and clock_side(twin) != clock_side(known)
+    # An equal value is a resend, unless it is the device's newest: a sensor that reads Low gives one value for hours.
+    is_new = is_newest or not _agree(sample, known)
+    return is_new and not known.action and clock_side(sample) != clock_side(known)
 
 
 def _supersedes(sample: Sample, known: Sample) -> bool:

@@ -4,14 +4,17 @@ The engine cannot tell whether the device's clock is wrong or its own, and need 
 
 - A sample is dated more than five minutes ahead. It alerts at once. The estimators leave it until its time has come,
   so that it makes no right sample late.
-- A stream's samples are old or out of order, yet keep coming with the same delay, which a backlog's do not.
+- A device's samples are old or out of order, yet keep coming with the same delay, which a backlog's do not.
 
 The rules take such samples as those of a further device. So a low on either clock alerts, whichever is the newer.
 """
 
 import heapq
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,15 +24,15 @@ from physiostream.monitor.samples.sample import Sample
 from physiostream.monitor.samples.signals import SIGNALS
 from physiostream.monitor.state.log import Log
 from physiostream.monitor.state.notes import NoteKind
-from physiostream.monitor.times import DAY, END, MINUTE, SECOND, describe_duration
+from physiostream.monitor.times import DAY, END, MINUTE, describe_duration
 from physiostream.monitor.track import sample_order
 
 TOLERANCE_MS, FURTHEST_MS = 5 * MINUTE, DAY
 """A clock that is out by less than the first counts as right. Past the second, a sample is history or is refused."""
 _CONFIRMED_AFTER_MS = MINUTE
-_JITTER_MS, _JITTER_SHARE = 15 * SECOND, 0.1
-"""Two delays are the same if they differ by less than this, plus this share of the time between their arrivals."""
-_MOST_REMEMBERED = 100
+_JITTER_MS = TOLERANCE_MS // 2
+"""A delay that is within this of a known one is the same delay."""
+_MOST_DEVICES, _MOST_REMEMBERED = 8, 100
 _PACE_WHILE_AHEAD = 0.8
 """After the engine's clock steps back, the rules' time runs this fast until the clock has caught up with it.
 
@@ -38,21 +41,30 @@ If it stood still instead, an old low would go on counting, and no recovery woul
 
 
 class ClockError(Struct):
-    """Says how far out the clock of one subject's signal is. It is kept for as long as samples have an `alert_time`."""
+    """Says how far out one device's clock is."""
 
     behind_ms: int
-    """It is negative for a clock that is ahead, and 0 for one that is right again."""
+    """It is negative for a clock that is ahead."""
+    newest: int
+    """The time that its newest sample gave. Any other sample is a backlog, and must not take that one's place."""
+
+
+class StreamClocks(Struct):
+    """Holds the wrong clocks of one subject's signal. It stays when they are right again, as the `alert_time`s do."""
+
+    errors: dict[str, ClockError] = {}
+    """By device."""
     noticed_at: int = 0
-    ahead_at: int = 0
-    """The engine's clock showed this at the last sample that found the rules' time ahead of it."""
+    used_at: int = 0
+    """When a live sample was last given an `alert_time`."""
 
 
-CLOCK_ERRORS = NoteKind("clock", ClockError)
+STREAM_CLOCKS = NoteKind("clock", StreamClocks)
 
 
 @dataclass(slots=True)
 class _Delay:
-    """Holds a delay that has been seen, until a later sample shows whether it is a slow clock's."""
+    """Holds a delay that has been seen, until a later sample shows whether it is a wrong clock's."""
 
     behind_ms: int
     seen_at: int
@@ -65,88 +77,107 @@ class WrongClocks:
 
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._errors: dict[str, dict[str, ClockError]] = {}
-        self._delays: dict[str, dict[str, _Delay]] = {}
-        for subject, signal, error in CLOCK_ERRORS.all(log):
-            self._errors.setdefault(subject, {})[signal] = error
+        self._streams: dict[str, dict[str, StreamClocks]] = {}
+        self._delays: dict[str, dict[tuple[str, str], _Delay]] = {}
+        for subject, signal, clocks in STREAM_CLOCKS.all(log):
+            self._streams.setdefault(subject, {})[signal] = clocks
 
     def review(self, samples: Sequence[Sample], position: int, now: int, events: list[Event]) -> Sequence[Sample]:
         """Return one subject's ordered samples of a signal, with an `alert_time` on those from a wrong clock.
 
         `position` is the time that the signal's rules have reached.
         """
-        last = samples[-1]
-        signal, behind_ms = SIGNALS[last.signal], now - last.time
-        if -TOLERANCE_MS <= behind_ms <= signal.fresh_ms and last.time > position:
-            if last.subject in self._delays or last.subject in self._errors:
-                self._delays.get(last.subject, {}).pop(last.signal, None)
-                self._record(last, 0, now, events)
+        first, last = samples[0], samples[-1]
+        is_suspect = first.subject in self._delays or first.subject in self._streams
+        if first.time > position and _is_prompt(last, now) and not is_suspect:
             return samples
-        if behind_ms < -TOLERANCE_MS:
-            right = [sample for sample in samples if sample.time <= now + TOLERANCE_MS]
-            wrong, position = samples[len(right) :], max(position, right[-1].time if right else 0)
-        elif last.action or not signal.streams:
-            return samples
-        elif (slow := self._from_slow_clock(samples, position, now)) is not None:
-            right, wrong = [], slow
-        elif position > now + TOLERANCE_MS and behind_ms <= signal.fresh_ms:  # the engine's own clock has stepped back
-            right, wrong, behind_ms = [], samples, 0
-        else:
-            return samples
-        self._record(last, behind_ms, now, events, is_needed=True)
-        if position > now + TOLERANCE_MS:
-            behind_ms += position - now + round(_PACE_WHILE_AHEAD * self._elapsed_ms(last, now))
-        for sample in wrong:
-            position = max(position + 1, sample.time + behind_ms)
-            right.append(replace(sample, alert_time=position))
-        return right
+        by_device: dict[str, list[Sample]] = defaultdict(list)
+        for sample in samples:
+            by_device[sample.device].append(sample)
+        reviewed = [one for own in by_device.values() for one in self._review_device(own, position, now, events)]
+        return sorted(reviewed, key=sample_order) if any(one.alert_time for one in reviewed) else samples
 
     def describe(self, subject: str) -> str:
         """Return a sentence on the subject's wrong clock, or nothing if its clocks are right."""
-        errors = self._errors.get(subject)
-        return next((_sentence(error.behind_ms) for error in errors.values() if error.behind_ms), "") if errors else ""
+        errors = (error for clocks in self._streams.get(subject, {}).values() for error in clocks.errors.values())
+        return next((_sentence(error.behind_ms) for error in errors), "") if subject in self._streams else ""
 
     def forget(self, subject: str) -> None:
         """Drop what is known of an erased subject."""
-        self._errors.pop(subject, None)
+        self._streams.pop(subject, None)
         self._delays.pop(subject, None)
 
-    def _from_slow_clock(self, samples: Sequence[Sample], position: int, now: int) -> Sequence[Sample] | None:
-        """Return the samples, with any that were refused before, if their delay is that of a slow clock."""
-        last = samples[-1]
-        if not TOLERANCE_MS < (behind_ms := now - last.time) <= FURTHEST_MS:
-            return None
-        known = self._errors.get(last.subject, {}).get(last.signal)
-        if known and known.behind_ms and abs(behind_ms - known.behind_ms) <= TOLERANCE_MS / 2:
+    def _review_device(self, samples: list[Sample], position: int, now: int, events: list[Event]) -> list[Sample]:
+        last, behind_ms = samples[-1], now - samples[-1].time
+        clocks = self._streams.get(last.subject, {}).get(last.signal) or StreamClocks()
+        error, is_early = clocks.errors.get(last.device), behind_ms < -TOLERANCE_MS
+        if _is_prompt(last, now) and (last.time > position or behind_ms <= TOLERANCE_MS) and not last.action:
+            self._forget_delay(last)
+            # A clock that is right again replaces its last wrong value. Any sooner, this is part of the same backlog.
+            is_put_right = error and abs(now - clocks.used_at) >= _CONFIRMED_AFTER_MS
+            if is_put_right or position > now + TOLERANCE_MS:  # or the engine's own clock has stepped back
+                clocks.errors.pop(last.device, None)
+                return self._place(samples, clocks, 0, position, now)
             return samples
+        is_live = last.time > error.newest and behind_ms <= error.behind_ms + _JITTER_MS if error else is_early
+        if not is_live and (remembered := self._confirm_delay(samples, position, now)) is not None:
+            is_live, samples = True, sorted([*remembered, *samples], key=sample_order)
+        count_right = bisect_right(samples, now + TOLERANCE_MS, key=attrgetter("time")) if is_early else 0
+        right, wrong = samples[:count_right], samples[count_right:]
+        if not is_live:
+            shift_ms = min(error.behind_ms, behind_ms) if error else 0
+            return right + [replace(one, alert_time=one.time + shift_ms) for one in wrong] if is_early else samples
+        clocks.errors = dict([*clocks.errors.items()][-_MOST_DEVICES:]) | {
+            last.device: ClockError(behind_ms, last.time)
+        }
+        if abs(now - clocks.noticed_at) >= DAY:
+            clocks.noticed_at = now
+            events.append(Notice(last.subject, "wrong_clock", f"{_sentence(behind_ms)}; its {last.signal} is kept"))
+        return right + self._place(wrong, clocks, behind_ms, max(position, right[-1].time if right else 0), now)
+
+    def _place(
+        self, samples: list[Sample], clocks: StreamClocks, behind_ms: int, position: int, now: int
+    ) -> list[Sample]:
+        """Give live samples the times at which the rules take them, all after `position`."""
+        if position > now + TOLERANCE_MS:
+            elapsed_ms = now - clocks.used_at if 0 < now - clocks.used_at <= SIGNALS[samples[0].signal].fresh_ms else 0
+            behind_ms += position - now + round(_PACE_WHILE_AHEAD * elapsed_ms)
+        placed = [replace(one, alert_time=(position := max(position + 1, one.time + behind_ms))) for one in samples]
+        clocks.used_at, last = now, samples[-1]
+        self._streams.setdefault(last.subject, {})[last.signal] = clocks
+        STREAM_CLOCKS.put(self._log, last.subject, last.signal, clocks)
+        return placed
+
+    def _confirm_delay(self, samples: list[Sample], position: int, now: int) -> list[Sample] | None:
+        """Return None unless a device's delay is steady. If it is, return the samples that may have been refused."""
+        last, behind_ms = samples[-1], now - samples[-1].time
+        if last.action or not SIGNALS[last.signal].streams or not TOLERANCE_MS < abs(behind_ms) <= FURTHEST_MS:
+            return None
         delays = self._delays.setdefault(last.subject, {})
-        seen = delays.get(last.signal)
-        if seen is None or abs(behind_ms - seen.behind_ms) > _JITTER_MS + _JITTER_SHARE * (now - seen.seen_at):
-            seen = delays[last.signal] = _Delay(behind_ms, now)
+        seen = delays.get((last.signal, last.device))
+        # A live stream's times advance about as fast as the wall clock, however unevenly it is uploaded.
+        if seen is None or abs(behind_ms - seen.behind_ms) > min((now - seen.seen_at) / 2, 2 * TOLERANCE_MS):
+            if len(delays) > _MOST_DEVICES:
+                del delays[next(iter(delays))]
+            seen = delays[last.signal, last.device] = _Delay(behind_ms, now)
         if now - seen.seen_at >= _CONFIRMED_AFTER_MS:
-            return sorted([*delays.pop(last.signal).out_of_order, *samples], key=sample_order)
-        if last.time <= position:
-            seen.out_of_order = [*seen.out_of_order, last][-_MOST_REMEMBERED:]
+            self._forget_delay(last)
+            return seen.out_of_order
+        repeated = [sample for sample in samples[-_MOST_REMEMBERED:] if sample.time <= position and not sample.action]
+        seen.out_of_order = [*seen.out_of_order, *repeated][-_MOST_REMEMBERED:]
         return None
 
-    def _elapsed_ms(self, sample: Sample, now: int) -> int:
-        """Return the time since the last call for this stream, or 0 if the clock may have stepped in between."""
-        error = self._errors[sample.subject][sample.signal]
-        elapsed_ms, error.ahead_at = now - error.ahead_at, now
-        CLOCK_ERRORS.put(self._log, sample.subject, sample.signal, error)
-        return elapsed_ms if 0 < elapsed_ms <= SIGNALS[sample.signal].fresh_ms else 0
+    def _forget_delay(self, sample: Sample) -> None:
+        delays = self._delays.get(sample.subject, {})
+        delays.pop((sample.signal, sample.device), None)
+        if not delays:
+            self._delays.pop(sample.subject, None)
 
-    def _record(self, sample: Sample, behind_ms: int, now: int, events: list[Event], is_needed: bool = False) -> None:
-        """Store a clock's error if it has changed, and give a notice of it at most once a day."""
-        error = self._errors.get(sample.subject, {}).get(sample.signal)
-        if abs(behind_ms - error.behind_ms) < MINUTE if error else not is_needed:
-            return
-        error = replace(error, behind_ms=behind_ms) if error else ClockError(behind_ms)
-        if behind_ms and abs(now - error.noticed_at) >= DAY:
-            error.noticed_at = now
-            events.append(Notice(sample.subject, "wrong_clock", f"{_sentence(behind_ms)}; its {sample.signal} is kept"))
-        self._errors.setdefault(sample.subject, {})[sample.signal] = error
-        CLOCK_ERRORS.put(self._log, sample.subject, sample.signal, error)
+
+def clock_side(sample: Sample) -> int:
+    """Return -1 for a sample from a clock that was behind, 1 for one that was ahead, and 0 for a right one."""
+    ahead_ms = sample.time - sample.alert_time if sample.alert_time else 0
+    return (ahead_ms > TOLERANCE_MS) - (ahead_ms < -TOLERANCE_MS)
 
 
 def is_ahead(sample: Sample, now: int) -> bool:
@@ -162,12 +193,17 @@ def at_alert_times(samples: Iterable[Sample]) -> list[Sample]:
 
 def logged_at_alert_times(log: Log, subject: str, signal: str, start: int) -> Iterable[Sample]:
     """Return the log's samples as `at_alert_times` does, from `start` on or earlier."""
-    if CLOCK_ERRORS.get(log, subject, signal) is None:
+    if STREAM_CLOCKS.get(log, subject, signal) is None:
         return log.samples(subject, signal, start, END)
     # The device's clock and the engine's may each have been as far out as we allow.
     moved = at_alert_times(one for one in log.samples(subject, signal, start - 2 * FURTHEST_MS, END) if one.alert_time)
     right = (one for one in log.samples(subject, signal, start, END) if not one.alert_time)
     return heapq.merge(moved, right, key=sample_order)
+
+
+def _is_prompt(sample: Sample, now: int) -> bool:
+    """Return whether a sample is as recent as a right clock's are, with time left for the next to come while fresh."""
+    return -TOLERANCE_MS <= now - sample.time <= SIGNALS[sample.signal].fresh_ms // 2
 
 
 def _sentence(behind_ms: int) -> str:
