@@ -22,7 +22,7 @@ from physiostream.estimators.appetite.estimator import Appetite
 from physiostream.estimators.appetite.evaluation import scores_at, without_hormones
 from physiostream.estimators.appetite.fit import SUBSETS, fit_appetite, fit_imputer
 from physiostream.estimators.appetite.kernels import HORMONES
-from physiostream.estimators.validation import folds, rmse
+from physiostream.estimators.cross_validation import folds, rmse
 from physiostream.monitor.samples.signals import APPETITE_SCALES
 from physiostream.monitor.track import Models
 

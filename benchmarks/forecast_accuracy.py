@@ -16,11 +16,11 @@ from physiostream.adapters.cli.output import show
 from physiostream.adapters.files import ReadOptions
 from physiostream.adapters.offline.training.forecast import RECIPES, SIGNALS_READ, series_of
 from physiostream.adapters.offline.training.people import Cohort
+from physiostream.estimators.cross_validation import folds, rmse
 from physiostream.estimators.forecast.evaluation import forecasts, measured, own_lags_only
 from physiostream.estimators.forecast.fit import fit_narx
 from physiostream.estimators.forecast.kernels import OWN
 from physiostream.estimators.forecast.narx import ForecastModel, Series
-from physiostream.estimators.validation import folds, rmse
 from physiostream.monitor.times import MINUTE
 from physiostream.monitor.track import Models
 

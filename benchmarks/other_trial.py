@@ -21,10 +21,10 @@ from physiostream.estimators.appetite.estimator import Appetite, ImputerModel
 from physiostream.estimators.appetite.evaluation import scores_at
 from physiostream.estimators.appetite.fit import REPORTS, fit_appetite
 from physiostream.estimators.appetite.kernels import MEAL
+from physiostream.estimators.cross_validation import rmse
 from physiostream.estimators.forecast.evaluation import forecasts, measured
 from physiostream.estimators.forecast.fit import fit_narx
 from physiostream.estimators.forecast.kernels import OWN
-from physiostream.estimators.validation import rmse
 from physiostream.monitor.times import HOUR
 from physiostream.monitor.track import Models
 

@@ -11,7 +11,7 @@ compiled kernels. Live use, replay and fitting all call the same ones, so the si
 - `motor` scores tapping tests and gait, and detects their decline.
 - `nutrition` screens for malnutrition.
 - `networks` has the small neural networks that several of these use, and `models` has their shipped weights.
-- `kernel` has the array types and the compiler's settings, and `validation` helps to score a fit on held-out people.
+- `kernel` has the array types and the compiler's settings, and `cross_validation` scores a fit on held-out people.
 
 `__init__.pyi` lists the public names.
 """

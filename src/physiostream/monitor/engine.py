@@ -20,8 +20,8 @@ from physiostream.monitor.alerts.transitions import AlertKey
 from physiostream.monitor.errors import TrackError
 from physiostream.monitor.events import Event, Notice
 from physiostream.monitor.ingest.admission import AdmissionPolicy, Clock
-from physiostream.monitor.ingest.duplicates import remove, store_new
 from physiostream.monitor.ingest.roster import Enrolment
+from physiostream.monitor.ingest.store_samples import remove, store_new
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.readings import Readings
 from physiostream.monitor.samples.sample import Sample, by_signal

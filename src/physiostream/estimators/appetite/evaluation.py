@@ -18,8 +18,8 @@ from physiostream.estimators.appetite.fit import (
     rows_at,
 )
 from physiostream.estimators.appetite.kernels import HORMONES, HUNGER_IN, IMPUTABLE, LEVELS, MEAL, SCORES
+from physiostream.estimators.cross_validation import folds, rmse
 from physiostream.estimators.kernel import Floats
-from physiostream.estimators.validation import folds, rmse
 
 _SAME_VISIT_MS = 3 * 3_600_000  # a visit in the trials lasted three hours
 

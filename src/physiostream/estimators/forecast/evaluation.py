@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from physiostream.estimators.cross_validation import folds, rmse
 from physiostream.estimators.forecast.fit import Recipe, fit_each, future_values
 from physiostream.estimators.forecast.kernels import FIRST_POINT, FORECAST, OWN, POINT_WIDTH
 from physiostream.estimators.forecast.narx import HORIZONS, Narx, NarxModel, Series
 from physiostream.estimators.kernel import Floats
-from physiostream.estimators.validation import folds, rmse
 
 _MINUTE = 60_000
 _TOLERANCE_MS = 2.5 * _MINUTE  # half of a glucose sensor's step

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from physiostream.estimators.meals.glucose_sums import INTERCEPT_VARIANCE, SLOPE_VARIANCE, expect_area, learn_area
+from physiostream.estimators.meals.glucose_kernels import INTERCEPT_VARIANCE, SLOPE_VARIANCE, expect_area, learn_area
 
 
 class LoadResponse(NamedTuple):

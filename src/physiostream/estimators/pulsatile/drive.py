@@ -33,7 +33,7 @@ _GAIN = _DESIGN + TERMS  # and then with each term's covariance with x
 _TRACE = _GAIN + TERMS
 BY_LEVEL, BY_PULSES, _UPDATES = range(3)
 """A bin is two updates, because plasma and pulses see the rhythm with different lags."""
-_FREE, QUALITY, INDEX, STATE, LOW, HIGH, MEDIAN, _COLUMNS = range(8)
+_TIME, QUALITY, INDEX, STATE, LOW, HIGH, MEDIAN, _COLUMNS = range(8)
 """These are the columns that `track` returns."""
 QUALITIES = ("ok", "warming_up", "sparse", "dropout")
 OK, _WARMING_UP, _SPARSE, _DROPOUT = range(len(QUALITIES))

@@ -26,7 +26,7 @@ def parse_payload(payload: bytes) -> Any:
     if len(payload) > MAX_PAYLOAD_BYTES:
         raise RefusedError("too_large", f"the payload has {len(payload)} bytes; the limit is {MAX_PAYLOAD_BYTES}")
     try:
-        # NaN is let through, so that it sinks one sample and not the whole batch. Nesting stops at 200 levels.
+        # NaN is let through, so that it costs one sample and not the whole batch. Nesting stops at 200 levels.
         return from_json(payload.removeprefix(BOM_UTF8), allow_inf_nan=True)
     except ValueError as error:
         raise RefusedError("malformed", f"the payload is not JSON: {error}") from None

@@ -8,11 +8,11 @@ from physiostream.monitor.engine import Engine
 from physiostream.monitor.events import Record, Reject
 from physiostream.monitor.ingest.clockless import Clockless, UptimeResolver
 from physiostream.monitor.ingest.decode import decode_fast, parse_payload
-from physiostream.monitor.ingest.duplicates import is_corrected_otherwise
 from physiostream.monitor.ingest.formats import FORMATS
 from physiostream.monitor.ingest.formats.items import Untimed
 from physiostream.monitor.ingest.formats.mapping import DeviceMapping, mapped_items
 from physiostream.monitor.ingest.receipts import receipts
+from physiostream.monitor.ingest.store_samples import is_corrected_otherwise
 from physiostream.monitor.ingest.untimed import UntimedMessage, place
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.samples.sample import SUBJECT_ID, RefusedError, Sample, checked_subject, parse_sample
@@ -38,7 +38,7 @@ class _Batch:
     untimed: list[UntimedMessage] = field(default_factory=list)
     skipped: int = 0
     is_retained: bool = False
-    """Of the message in hand."""
+    """Whether the message that is being decoded was retained."""
 
 
 class Intake:
@@ -50,7 +50,7 @@ class Intake:
         self.topics = list(dict.fromkeys([self._topics.samples("#"), *(device.topic for device in devices)]))
 
     def take(self, messages: Iterable[IncomingMessage], now: int, arrived: int | None = None) -> Outcome:
-        """Feed the engine. Bad input becomes rejects, and sinks nothing else.
+        """Feed the engine. Bad input becomes rejects, and affects no other sample.
 
         `arrived` is for messages that were kept from earlier. An uptime or a relative time counts from then.
         """
@@ -76,7 +76,7 @@ class Intake:
         return outcome
 
     def _refuse_second_corrections(self, batch: _Batch) -> None:
-        """Of two corrections the later stands, and a kept one may be the earlier."""
+        """Refuse a retried message's correction where a newer one is stored."""
         samples, batch.samples = batch.samples, []
         for sample in samples:
             if is_corrected_otherwise(self._engine.log, sample):

@@ -194,7 +194,7 @@ def _measurement(message: Message, signal: Signal) -> tuple[float, Censored | No
         if signal.sensor_range and word in ("high", "hi"):
             return float(signal.sensor_range[1]), "above"
         sent, censored = _written_value(word)
-    value = sent if factor == 1.0 else float(f"{sent * factor:.12g}")  # without the product's binary dust
+    value = sent if factor == 1.0 else float(f"{sent * factor:.12g}")  # without the product's rounding error
     if not (signal.low <= value <= signal.high or signal.accepts(value, factor, censored)):
         raise _impossible(sent, unit, signal)
     return value, censored

@@ -38,7 +38,7 @@ class Signal:
     """From `low` to `high` is the usual range, which is accepted in any unit."""
     units: Units = field(default_factory=dict, repr=False)
     fresh_ms: int = 3 * HOUR
-    """A sample older than this is history: it notifies nobody. A stream this quiet is silent."""
+    """An older sample no longer describes the present. A stream with no sample for this long is silent."""
     streams: bool = False
     """Worn sensors stream. One device at a time feeds the tracks, and their silence is noticed."""
     sensor_range: tuple[float, float] | None = None

@@ -4,7 +4,7 @@ from math import nan, sqrt
 
 import numpy as np
 
-from physiostream.estimators.meals.glucose_sums import SLOT_MS
+from physiostream.estimators.meals.glucose_kernels import SLOT_MS
 from physiostream.monitor.readings import TIME, ReadingKind, number
 
 GLUCOSE_DAILY = ReadingKind(

@@ -1,4 +1,4 @@
-"""Report `gait_variability`: how much a person's stride time varies, and whether that has risen for good."""
+"""Report `gait_variability`: how much a person's stride time varies, and whether that shows a lasting rise."""
 
 from collections.abc import Sequence
 from typing import Annotated, Self

@@ -10,7 +10,7 @@ from types import MappingProxyType
 import numpy as np
 
 from physiostream.estimators.kernel import Floats, State
-from physiostream.estimators.meals.glucose_sums import (
+from physiostream.estimators.meals.glucose_kernels import (
     GI_QUALITIES,
     OPEN_MEALS,
     PROFILE,

@@ -1,4 +1,4 @@
-"""Report `tap_stage`: performance in the tapping test, and whether it has fallen for good. It is not a diagnosis."""
+"""Report `tap_stage`: performance in the tapping test, and whether it shows a lasting fall. It is not a diagnosis."""
 
 import math
 from collections.abc import Sequence

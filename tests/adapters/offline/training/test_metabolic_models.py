@@ -8,7 +8,7 @@ from physiostream.adapters.errors import UserError
 from physiostream.adapters.files import ReadOptions
 from physiostream.adapters.offline.training import appetite, forecast, imputer
 from physiostream.adapters.offline.training.people import Cohort
-from physiostream.estimators.validation import folds
+from physiostream.estimators.cross_validation import folds
 from physiostream.monitor.samples.signals import APPETITE_SCALES
 from physiostream.monitor.times import MINUTE
 from physiostream.monitor.track import Models

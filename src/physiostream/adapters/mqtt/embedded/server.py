@@ -4,9 +4,9 @@ asyncio's own server accepts without limit, and hides the connections that are i
 """
 
 import asyncio
-import resource
 import socket
 import ssl
+import sys
 import time
 from asyncio.sslproto import SSLProtocol
 from collections.abc import Awaitable, Callable
@@ -156,6 +156,10 @@ class Server:
 
 def _raise_file_limit(wanted: int) -> int:
     """Raise the soft limit on open files, often 1,024, towards `wanted`. Return how many of those may be open."""
+    if sys.platform == "win32":  # it has no such limit
+        return wanted
+    import resource
+
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft == resource.RLIM_INFINITY or soft >= wanted:
         return wanted

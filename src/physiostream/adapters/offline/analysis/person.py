@@ -15,7 +15,7 @@ from physiostream.estimators.kernel import Floats
 from physiostream.estimators.pulsatile import comparison, drive, offline
 from physiostream.estimators.pulsatile.live import PulsatileEstimator
 from physiostream.monitor.errors import SettingsError
-from physiostream.monitor.ingest.duplicates import store_new
+from physiostream.monitor.ingest.store_samples import store_new
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.samples.sample import Sample
 from physiostream.monitor.samples.signals import SIGNALS
