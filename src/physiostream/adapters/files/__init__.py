@@ -1,7 +1,7 @@
 """This package reads the files that people have: tables, device exports, JSON Lines and the standard formats.
 
-`read_files` is the way in. It opens each file as a `source`, and hands JSON to `json_files` (which `json_stream` feeds one
-value at a time) and everything else to `tables`. Both end in the engine's own sample parser, and yield samples and
+`read_files` is the way in. It opens each file as a `source`, and hands JSON to `json_files` (which `json_stream` feeds
+one value at a time) and everything else to `tables`. Both end in the engine's own sample parser, and yield samples and
 rejects in file order. A bad row becomes a reject, but a file that could mean two things raises `UserError`. `ordering`
 then sorts the samples by time, and `validate` runs them through an engine to find what it would refuse.
 
