@@ -88,7 +88,8 @@ def episode_start(samples):
             lows.append(sample)
         elif lows and sample.is_dated and can_be_placed(sample, samples):
             recent = [low for low in lows if sample.taken - low.taken <= FRESH_FOR]
-            if all(low.source == sample.source for low in recent):
+            # The manual lets the last low of another device, or from before a clock changed, count for a while.
+            if all(low.source == sample.source and low.is_dated for low in recent):
                 start, lows = sample.taken, []
     return start
 
@@ -203,6 +204,15 @@ class UrgentLows(RuleBasedStateMachine):
     @rule(is_over=st.booleans())
     def set_broker_quota(self, is_over):
         self.site.broker.is_over_quota = is_over
+
+    @rule(subject=subjects, course=courses, fault=st.sampled_from(WEBHOOK_FAULTS), crash=crashes)
+    def send_while_all_receivers_fail(self, subject, course, fault, crash):
+        """The rules above seldom end a failure soon enough after an alert for its loss to show."""
+        self.site.webhooks.faults.update(ward=fault, doctor=fault)
+        self.site.broker.is_over_quota = True
+        self.send_live(subject, "arm", course, crash, check=False)
+        self.site.wait(3 * SECOND)
+        self.mend_receivers()
 
     @rule()
     def mend_receivers(self):
