@@ -122,6 +122,15 @@ def test_a_recovery_and_a_second_low_are_seen_after_the_engines_clock_steps_back
     assert changes == ["firing", "resolved", "firing"]
 
 
+def test_a_clock_that_was_set_back_is_noticed_across_a_restart(line):
+    stream(line, range(100, 116), 0)
+    stream(line, [90], 80, device_off=-60)
+    line.restart()
+    stream(line, [45], 85, device_off=-60)
+    assert line.alerts() == [URGENT]
+    assert len(line.stored("samples")) == 18 and not line.store.notes("delay")
+
+
 def test_a_file_with_times_ahead_is_still_refused(line):
     (reject,) = line.engine.feed([parse_sample(glucose(60, 100), "p01")], at(0), notify=False).events
     assert reject.reason == "time_in_future"

@@ -13,7 +13,6 @@ import heapq
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from operator import attrgetter
 
 from msgspec import Struct
@@ -62,14 +61,17 @@ class StreamClocks(Struct):
 STREAM_CLOCKS = NoteKind("clock", StreamClocks)
 
 
-@dataclass(slots=True)
-class _Delay:
+class _Delay(Struct):
     """Holds a delay that has been seen, until a later sample shows whether it is a wrong clock's."""
 
     behind_ms: int
     seen_at: int
-    out_of_order: list[Sample] = field(default_factory=list)
+    out_of_order: list[Sample] = []
     """A clock that was set back repeats its times, so these may have been refused as conflicts."""
+
+
+_DELAYS = NoteKind("delay", _Delay)
+"""A delay with samples out of order is stored, or a restart would leave a live low looking late for longer."""
 
 
 class WrongClocks:
@@ -78,9 +80,11 @@ class WrongClocks:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._streams: dict[str, dict[str, StreamClocks]] = {}
-        self._delays: dict[str, dict[tuple[str, str], _Delay]] = {}
+        self._delays: dict[str, dict[str, _Delay]] = {}
         for subject, signal, clocks in STREAM_CLOCKS.all(log):
             self._streams.setdefault(subject, {})[signal] = clocks
+        for subject, key, delay in _DELAYS.all(log):
+            self._delays.setdefault(subject, {})[key] = delay
 
     def review(self, samples: Sequence[Sample], position: int, now: int, events: list[Event]) -> Sequence[Sample]:
         """Return one subject's ordered samples of a signal, with an `alert_time` on those from a wrong clock.
@@ -112,7 +116,7 @@ class WrongClocks:
         clocks = self._streams.get(last.subject, {}).get(last.signal) or StreamClocks()
         error, is_early = clocks.errors.get(last.device), behind_ms < -TOLERANCE_MS
         if _is_prompt(last, now) and (last.time > position or behind_ms <= TOLERANCE_MS) and not last.action:
-            self._forget_delay(last)
+            self._forget_delay(last.subject, _delay_key(last))
             # A clock that is right again replaces its last wrong value. Any sooner, this is part of the same backlog.
             is_put_right = error and abs(now - clocks.used_at) >= _CONFIRMED_AFTER_MS
             if is_put_right or position > now + TOLERANCE_MS:  # or the engine's own clock has stepped back
@@ -153,25 +157,29 @@ class WrongClocks:
         last, behind_ms = samples[-1], now - samples[-1].time
         if last.action or not SIGNALS[last.signal].streams or not TOLERANCE_MS < abs(behind_ms) <= FURTHEST_MS:
             return None
-        delays = self._delays.setdefault(last.subject, {})
-        seen = delays.get((last.signal, last.device))
+        key = _delay_key(last)
+        seen = self._delays.get(last.subject, {}).get(key)
         # A live stream's times advance about as fast as the wall clock, however unevenly it is uploaded.
         if seen is None or abs(behind_ms - seen.behind_ms) > min((now - seen.seen_at) / 2, 2 * TOLERANCE_MS):
-            if len(delays) > _MOST_DEVICES:
-                del delays[next(iter(delays))]
-            seen = delays[last.signal, last.device] = _Delay(behind_ms, now)
+            self._forget_delay(last.subject, key)
+            if len(delays := self._delays.setdefault(last.subject, {})) > _MOST_DEVICES:
+                self._forget_delay(last.subject, next(iter(delays)))
+            seen = delays[key] = _Delay(behind_ms, now)
         if now - seen.seen_at >= _CONFIRMED_AFTER_MS:
-            self._forget_delay(last)
+            self._forget_delay(last.subject, key)
             return seen.out_of_order
         repeated = [sample for sample in samples[-_MOST_REMEMBERED:] if sample.time <= position and not sample.action]
         seen.out_of_order = [*seen.out_of_order, *repeated][-_MOST_REMEMBERED:]
+        if repeated:
+            _DELAYS.put(self._log, last.subject, key, seen)
         return None
 
-    def _forget_delay(self, sample: Sample) -> None:
-        delays = self._delays.get(sample.subject, {})
-        delays.pop((sample.signal, sample.device), None)
+    def _forget_delay(self, subject: str, key: str) -> None:
+        delays = self._delays.get(subject, {})
+        if (seen := delays.pop(key, None)) and seen.out_of_order:
+            _DELAYS.put(self._log, subject, key, None)
         if not delays:
-            self._delays.pop(sample.subject, None)
+            self._delays.pop(subject, None)
 
 
 def clock_side(sample: Sample) -> int:
@@ -199,6 +207,10 @@ def logged_at_alert_times(log: Log, subject: str, signal: str, start: int) -> It
     moved = at_alert_times(one for one in log.samples(subject, signal, start - 2 * FURTHEST_MS, END) if one.alert_time)
     right = (one for one in log.samples(subject, signal, start, END) if not one.alert_time)
     return heapq.merge(moved, right, key=sample_order)
+
+
+def _delay_key(sample: Sample) -> str:
+    return f"{sample.signal}/{sample.device!r}"  # quoted, since a database's text cannot hold every character
 
 
 def _is_prompt(sample: Sample, now: int) -> bool:
