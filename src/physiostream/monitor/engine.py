@@ -85,7 +85,7 @@ class Engine:
         self._clocks = WrongClocks(self.log)
         self.alerts = AlertManager(self.log, self._rules)
         self.timers = AlertTimers(self.alerts, self._rule_state, self._event_time)
-        self._reconciler = Reconciler(self.log, self.alerts, self._clocks.describe)
+        self._reconciler = Reconciler(self.log, self.alerts, self._clocks.describe, is_live=self.clock == "wall")
         self.refusals = RefusalDetector(self.log, self.alerts, self._admission, self._rules, self._event_time)
         self.silence = SilenceDetector(self.log, self.alerts, self.roster, self._rules, self._limits.silence_grace)
         keys = [self.alerts.key_of(found) for found in self.alerts.all_open() if found.alert.severity != "info"]

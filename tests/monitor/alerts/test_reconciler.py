@@ -109,11 +109,12 @@ def test_a_late_urgent_value_in_an_episode_that_goes_on_is_sent(line):
     assert [alert["message"] for alert in lows(line)] == ["Glucose is low (72 mg/dL, after 45 mg/dL)"]
 
 
-@pytest.mark.parametrize("answer", ["acknowledge", "snooze"])
+@pytest.mark.parametrize("answer", ["acknowledge", "snooze", None])
 @pytest.mark.parametrize(("values", "again"), [([53, 50, 47], []), ([53, 44], ["worse"]), ([43, "Low"], ["worse"])])
-def test_an_answered_urgent_alert_fires_again_when_it_is_markedly_worse(line, answer, values, again):
+def test_an_urgent_alert_fires_again_when_it_is_markedly_worse(line, answer, values, again):
     line.stream(values[:1])
-    getattr(line, answer)()
+    if answer:
+        getattr(line, answer)()
     line.stream(values[1:], start=5)
     assert causes(line) == [None, *again]
     assert len({alert["id"] for alert in lows(line)}) == len(lows(line))
@@ -125,7 +126,7 @@ def test_a_value_that_was_corrected_to_a_warning_can_become_urgent_again(line):
     line.send(glucose(0, 65, action="correct"))
     line.wait()
     line.stream([50], start=5)
-    assert line.alerts() == [URGENT, URGENT] and lows(line)[0]["id"] != lows(line)[1]["id"]
+    assert line.alerts() == [URGENT, RESOLVED, WARNING, URGENT] and len({one["id"] for one in lows(line)}) == 4
 
 
 @pytest.mark.parametrize(

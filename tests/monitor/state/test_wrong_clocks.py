@@ -131,6 +131,12 @@ def test_a_clock_that_was_set_back_is_noticed_across_a_restart(line):
     assert len(line.stored("samples")) == 18 and not line.store.notes("delay")
 
 
+def test_a_low_from_long_before_a_step_back_hides_no_recovery(line):
+    stream(line, [45], 0)
+    stream(line, [45, 110, 45], 45, engine_off=-60)
+    assert line.alerts()[-2:] == [("resolved", "urgent"), URGENT]
+
+
 def test_a_file_with_times_ahead_is_still_refused(line):
     (reject,) = line.engine.feed([parse_sample(glucose(60, 100), "p01")], at(0), notify=False).events
     assert reject.reason == "time_in_future"
@@ -160,13 +166,13 @@ def test_uneven_uploads_hide_no_clock_that_was_set_back(line):
     assert line.alerts() == [URGENT] and len(line.stored("samples")) == 24
 
 
-def test_a_low_that_repeats_a_time_and_a_value_of_a_fast_clock_is_new_and_can_be_corrected(line):
-    stream(line, [40], 0, device_off=60)
+def test_a_low_that_repeats_a_time_of_a_fast_clock_is_new_and_can_be_corrected(line):
+    stream(line, [99], 0, device_off=60)
     stream(line, [*range(100, 111), 40], 5)
-    assert line.alerts() == [URGENT, ("resolved", "urgent"), URGENT]
+    assert line.alerts() == [URGENT]
     line.send(glucose(60, 140, action="correct"))
     line.wait()
-    assert [sample["value"] for sample in line.stored("samples")[-2:]] == [40, 140]
+    assert [sample["value"] for sample in line.stored("samples")[-2:]] == [99, 140]
     assert line.open_alert() is None
 
 
@@ -182,3 +188,27 @@ def test_a_slow_clock_on_a_slow_sensor_is_no_storm_of_silences(line):
         line.send(glucose(minute - 20, 100 + minute % 2), minute)
         line.wait(until=minute + 14)
     assert not line.alerts("sensor_silent") and len(line.told("notice")) == 1
+
+
+@pytest.mark.parametrize("off", [-60, -20, 6, 10, 60])
+def test_a_resend_from_a_wrong_clock_changes_nothing(line, off):
+    values = [100, 101, 102, 120, 45]
+    stream(line, values, 0, device_off=off)
+    for minute in (21.5, 26):
+        for step, value in enumerate(values):
+            line.send(glucose(5 * step + off, value), minute)
+        line.wait()
+    assert line.alerts() == [URGENT] and len(line.stored("samples")) == 5 and not line.told("reject")
+
+
+@pytest.mark.parametrize(("before", "after"), [(60, 10), (120, 60), (-60, -120), (-20, -60)])
+def test_a_clock_that_goes_from_one_error_to_another_loses_no_low(line, before, after):
+    stream(line, range(100, 124), 0, device_off=before)
+    stream(line, [40] * 3, 120, device_off=after)
+    assert line.alerts()[-1] == URGENT and len(line.stored("samples")) == 27
+
+
+def test_a_low_from_a_slow_clock_fires_although_its_upload_was_late(line):
+    stream(line, range(100, 104), 0, device_off=-60)
+    line.send(glucose(-40, 45), now=28)
+    assert line.alerts() == [URGENT]

@@ -92,7 +92,7 @@ def pack_samples(samples: Sequence[Sample]) -> bytes:
     """
     return _encode(
         [
-            (one.time, one.value, one.device, one.censored, one.details, one.action, one.alert_time)
+            (one.time, one.value, one.device, one.censored, one.details, one.action, None, "", one.alert_time)
             if one.alert_time
             else (one.time, one.value, one.device, one.censored, one.details, one.action)
             if one.device or one.censored or one.action or one.details is not None
@@ -115,6 +115,8 @@ def _decoder(signal: str) -> msgspec.msgpack.Decoder[Any]:
         ("censored", Any, None),
         ("details", details and details | None, None),
         ("action", Any, None),
+        ("seq", Any, None),
+        ("boot", Any, ""),
         ("alert_time", Any, 0),
     ]
     row = msgspec.defstruct("Row", ["time", "value", ("device", Any, ""), *rest], array_like=True, gc=False)

@@ -225,10 +225,10 @@ def _phase_and_trigger(key: AlertKey, found: OpenAlert | None, transition: Trans
 
 
 def _is_worse(key: AlertKey, found: OpenAlert, transition: Transition) -> bool:
-    """Return whether a firing transition must be sent, however the open alert was answered."""
+    """Return whether a firing transition must be sent, whether or not the open alert was answered."""
     if SEVERITIES.index(transition.severity) > SEVERITIES.index(found.level):
         return True
-    if transition.severity != "urgent" or found.phase is Phase.FIRING:  # an unanswered alert repeats anyway
+    if transition.severity != "urgent":
         return False
     if not found.is_breaching or transition.relapsed_at > found.as_of:
         return True  # an answer never hides a new urgent episode, or a relapse

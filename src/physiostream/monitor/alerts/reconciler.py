@@ -42,9 +42,11 @@ UNRECONCILED = NoteKind("unreconciled", bool)
 
 
 class Reconciler:
-    """Keeps the open alerts in line with the rules' states. `clock_note` says what is wrong with a subject's clock."""
+    """Keeps the open alerts in line with the rules' states."""
 
-    def __init__(self, log: Log, alerts: AlertManager, clock_note: Callable[[str], str]) -> None:
+    def __init__(self, log: Log, alerts: AlertManager, clock_note: Callable[[str], str], *, is_live: bool) -> None:
+        """`clock_note` says what is wrong with a subject's clock. `is_live` means the wall clock."""
+        self._is_live = is_live
         self._log, self._alerts, self._clock_note = log, alerts, clock_note
         self._waiting = {(subject, track): (0, 0) for subject, track, _ in UNRECONCILED.all(log)}
         """For each subject and track, when its wait began and when its last sample arrived."""
@@ -143,15 +145,16 @@ class Reconciler:
         """Make the open alert agree with the rule's state. `receiving` is the runner, if more samples may follow."""
         phase, rank, time, _, _, since = state.summary()
         if (found := self._alerts.find(key)) and found.is_breaching:
-            if phase != kernels.FIRING or since > found.as_of:
-                if time >= found.as_of:
-                    end = evaluator.current(state)
-                    end = Transition(False, end.since, end.since, found.level) if end.firing else end
-                    self._alerts.apply(key, replace(end, severity=found.level), now, events)
-            elif rank < SEVERITIES.index(found.level):  # after a correction, a rise must count as a rise again
-                found.level = SEVERITIES[rank]
-                self._alerts.save(key, found)
-            elif found.phase is Phase.FIRING and SEVERITIES[rank] == found.level:
+            # Only a batch's newest value is compared with the one sent, and a replay must not depend on its batches.
+            may_be_worse = rank == kernels.URGENT and self._is_live
+            # After a correction, a milder episode takes the place of the one that was sent.
+            is_milder = phase == kernels.FIRING and rank < SEVERITIES.index(found.level)
+            if is_milder or ((phase != kernels.FIRING or since > found.as_of) and time >= found.as_of):
+                end = evaluator.current(state)
+                ended_at = max(end.since, found.as_of)
+                end = Transition(False, ended_at, ended_at, found.level) if end.firing else end
+                self._alerts.apply(key, replace(end, severity=found.level), now, events)
+            elif found.phase is Phase.FIRING and SEVERITIES[rank] == found.level and not may_be_worse:
                 return
         age = event_time - time
         if phase != kernels.FIRING or age > max(evaluator.fresh_ms, URGENT_FOR_MS if rank == kernels.URGENT else 0):

@@ -7,12 +7,14 @@ from msgspec.structs import replace
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.samples.sample import Sample
 from physiostream.monitor.state.log import Log
-from physiostream.monitor.state.wrong_clocks import clock_side
+from physiostream.monitor.state.wrong_clocks import are_on_one_clock
 from physiostream.monitor.times import stamp
 
 # Whichever arrives first, a correction beats the original and a retraction beats both. Of two originals the first to
 # arrive stands, and of two corrections the last.
 _PRECEDENCE = {None: 0, "correct": 1, "retract": 2}
+_MOST_CLOCKS = 4
+"""This many samples of one device can give one time, if its clock was changed between each two."""
 
 
 def store_new(log: Log, samples: Sequence[Sample], newest: int, outcome: Outcome) -> Sequence[Sample]:
@@ -24,15 +26,13 @@ def store_new(log: Log, samples: Sequence[Sample], newest: int, outcome: Outcome
     if first.time > newest and (first is last or len({one.time for one in samples}) == len(samples)):
         log.append_samples(samples)
         return samples
-    end = last.time + 1
+    end = last.time + _MOST_CLOCKS
     logged = {(one.time, one.device): one for one in log.samples(first.subject, first.signal, first.time, end)}
     changed: dict[tuple[int, str], Sample] = {}
     for sample in samples:
-        identity = sample.time, sample.device
-        known = logged.get(identity)
-        if known and _is_from_another_clock(sample, known, logged, is_newest=sample is last):
-            sample = replace(sample, time=sample.time + 1)
-            known = logged.get(identity := (sample.time, sample.device))
+        if (sample.time, sample.device) in logged:
+            sample = _moved_past_other_clocks(sample, logged)
+        known = logged.get(identity := (sample.time, sample.device))
         if known is None:
             logged[identity] = changed[identity] = sample
         elif _supersedes(sample, known):
@@ -67,16 +67,18 @@ def is_corrected_otherwise(log: Log, sample: Sample) -> bool:
     return any(known.device == sample.device and _corrects_again(sample, known) for known in logged)
 
 
-def _is_from_another_clock(
-    sample: Sample, known: Sample, logged: dict[tuple[int, str], Sample], *, is_newest: bool
-) -> bool:
-    """Return whether a sample has a known one's time only because the clock was wrong. Both are kept, 1 ms apart."""
-    if sample.action:  # an edit means the one of the two that came last
-        twin = logged.get((sample.time + 1, sample.device))
-        return twin is not None and clock_side(twin) != clock_side(known)
-    # An equal value is a resend, unless it is the device's newest: a sensor that reads Low gives one value for hours.
-    is_new = is_newest or not _agree(sample, known)
-    return is_new and not known.action and clock_side(sample) != clock_side(known)
+def _moved_past_other_clocks(sample: Sample, logged: dict[tuple[int, str], Sample]) -> Sample:
+    """Return a sample whose time is taken, moved on by a millisecond if that is only because a clock was wrong."""
+    sharing = [logged[sample.time, sample.device]]
+    while len(sharing) < _MOST_CLOCKS and (known := logged.get((sample.time + len(sharing), sample.device))):
+        if are_on_one_clock(known, sharing[-1]):
+            break
+        sharing.append(known)
+    if sample.action:  # an edit means the one that came last
+        return replace(sample, time=sharing[-1].time)
+    same = [known for known in sharing if known.action or _agree(sample, known)]
+    same += [known for known in sharing if are_on_one_clock(sample, known)]
+    return replace(sample, time=same[0].time if same else sample.time + len(sharing))
 
 
 def _supersedes(sample: Sample, known: Sample) -> bool:

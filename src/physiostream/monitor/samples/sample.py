@@ -70,11 +70,11 @@ class Sample(Struct, frozen=True, gc=False):
     """The true value lies on this side of `value`."""
     details: Any = None
     action: Action | None = None
-    alert_time: int = 0
-    """If its clock was wrong, the time at which the rules on measured values take it. The engine sets this."""
     seq: int | None = None
     boot: str = ""
     """`seq` and `boot` serve receipts, and are not stored."""
+    alert_time: int = 0
+    """If its clock was wrong, the time at which the rules on measured values take it. The engine sets this."""
 
     def reject(self, reason: str, message: str) -> Reject:
         """Return the event that says why this sample was refused."""
@@ -107,7 +107,7 @@ def to_sample(message: Message, signal: Signal, subject: str, details: Struct | 
     elif details is None:
         value, censored = _measurement(message, signal)
     device, boot = message.device or "", message.boot or ""
-    return Sample(subject, signal.name, time, value, device, censored, details, action, 0, message.seq, boot)
+    return Sample(subject, signal.name, time, value, device, censored, details, action, message.seq, boot)
 
 
 def sender(named: str | None, subject: str | None) -> str:

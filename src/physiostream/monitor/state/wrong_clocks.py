@@ -115,25 +115,27 @@ class WrongClocks:
         last, behind_ms = samples[-1], now - samples[-1].time
         clocks = self._streams.get(last.subject, {}).get(last.signal) or StreamClocks()
         error, is_early = clocks.errors.get(last.device), behind_ms < -TOLERANCE_MS
+        # Only a device's newest sample may follow its others. A resend or a backfill must not end a low.
+        is_newest = last.time > error.newest if error else is_early
         if _is_prompt(last, now) and (last.time > position or behind_ms <= TOLERANCE_MS) and not last.action:
             self._forget_delay(last.subject, _delay_key(last))
-            # A clock that is right again replaces its last wrong value. Any sooner, this is part of the same backlog.
-            is_put_right = error and abs(now - clocks.used_at) >= _CONFIRMED_AFTER_MS
+            is_put_right = error and (is_newest or now - clocks.used_at > SIGNALS[last.signal].fresh_ms)
             if is_put_right or position > now + TOLERANCE_MS:  # or the engine's own clock has stepped back
                 clocks.errors.pop(last.device, None)
                 return self._place(samples, clocks, 0, position, now)
             return samples
-        is_live = last.time > error.newest and behind_ms <= error.behind_ms + _JITTER_MS if error else is_early
-        if not is_live and (remembered := self._confirm_delay(samples, position, now)) is not None:
-            is_live, samples = True, sorted([*remembered, *samples], key=sample_order)
+        if is_newest and (not error or behind_ms <= error.behind_ms + _JITTER_MS):
+            self._forget_delay(last.subject, _delay_key(last))
+        elif (remembered := self._confirm_delay(samples, max(position, error.newest if error else 0), now)) is not None:
+            is_newest, samples = True, sorted([*remembered, *samples], key=sample_order)
+        elif error:
+            behind_ms = min(behind_ms, error.behind_ms)  # it was held up on its way
         count_right = bisect_right(samples, now + TOLERANCE_MS, key=attrgetter("time")) if is_early else 0
         right, wrong = samples[:count_right], samples[count_right:]
-        if not is_live:
-            shift_ms = min(error.behind_ms, behind_ms) if error else 0
-            return right + [replace(one, alert_time=one.time + shift_ms) for one in wrong] if is_early else samples
-        clocks.errors = dict([*clocks.errors.items()][-_MOST_DEVICES:]) | {
-            last.device: ClockError(behind_ms, last.time)
-        }
+        if not is_newest:
+            return right + [replace(one, alert_time=one.time + behind_ms) for one in wrong] if is_early else samples
+        others = list(clocks.errors.items())[-_MOST_DEVICES:]
+        clocks.errors = dict(others) | {last.device: ClockError(behind_ms, last.time)}
         if abs(now - clocks.noticed_at) >= DAY:
             clocks.noticed_at = now
             events.append(Notice(last.subject, "wrong_clock", f"{_sentence(behind_ms)}; its {last.signal} is kept"))
@@ -144,7 +146,9 @@ class WrongClocks:
     ) -> list[Sample]:
         """Give live samples the times at which the rules take them, all after `position`."""
         if position > now + TOLERANCE_MS:
-            elapsed_ms = now - clocks.used_at if 0 < now - clocks.used_at <= SIGNALS[samples[0].signal].fresh_ms else 0
+            fresh_ms = SIGNALS[samples[0].signal].fresh_ms
+            if not 0 <= (elapsed_ms := now - clocks.used_at) <= fresh_ms:  # the step came in between
+                elapsed_ms = min(max(samples[-1].time - position, 0), fresh_ms)
             behind_ms += position - now + round(_PACE_WHILE_AHEAD * elapsed_ms)
         placed = [replace(one, alert_time=(position := max(position + 1, one.time + behind_ms))) for one in samples]
         clocks.used_at, last = now, samples[-1]
@@ -152,7 +156,7 @@ class WrongClocks:
         STREAM_CLOCKS.put(self._log, last.subject, last.signal, clocks)
         return placed
 
-    def _confirm_delay(self, samples: list[Sample], position: int, now: int) -> list[Sample] | None:
+    def _confirm_delay(self, samples: list[Sample], reached: int, now: int) -> list[Sample] | None:
         """Return None unless a device's delay is steady. If it is, return the samples that may have been refused."""
         last, behind_ms = samples[-1], now - samples[-1].time
         if last.action or not SIGNALS[last.signal].streams or not TOLERANCE_MS < abs(behind_ms) <= FURTHEST_MS:
@@ -168,7 +172,7 @@ class WrongClocks:
         if now - seen.seen_at >= _CONFIRMED_AFTER_MS:
             self._forget_delay(last.subject, key)
             return seen.out_of_order
-        repeated = [sample for sample in samples[-_MOST_REMEMBERED:] if sample.time <= position and not sample.action]
+        repeated = [sample for sample in samples[-_MOST_REMEMBERED:] if sample.time <= reached and not sample.action]
         seen.out_of_order = [*seen.out_of_order, *repeated][-_MOST_REMEMBERED:]
         if repeated:
             _DELAYS.put(self._log, last.subject, key, seen)
@@ -182,10 +186,10 @@ class WrongClocks:
             self._delays.pop(subject, None)
 
 
-def clock_side(sample: Sample) -> int:
-    """Return -1 for a sample from a clock that was behind, 1 for one that was ahead, and 0 for a right one."""
-    ahead_ms = sample.time - sample.alert_time if sample.alert_time else 0
-    return (ahead_ms > TOLERANCE_MS) - (ahead_ms < -TOLERANCE_MS)
+def are_on_one_clock(one: Sample, other: Sample) -> bool:
+    """Return whether two samples' clocks were both right, or wrong by about as much."""
+    errors = [sample.alert_time - sample.time if sample.alert_time else 0 for sample in (one, other)]
+    return abs(errors[0] - errors[1]) <= TOLERANCE_MS
 
 
 def is_ahead(sample: Sample, now: int) -> bool:
