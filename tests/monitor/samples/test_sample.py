@@ -45,8 +45,8 @@ def measured(text):
 @pytest.mark.parametrize(
     "text",
     [
-        *(f"glucose {value} mg/dL" for value in (18, 12, 10, 19.8, "<10", "<5", 1800, ">2000")),
-        *(f"glucose {value} mmol/L" for value in (1.1, 0.5, 0.33, "<1.1", "<0.1", ">111")),
+        *(f"glucose {value} mg/dL" for value in (18, 17, 12, 10, 19.8, "<10", "<5", 1800, ">2000")),
+        *(f"glucose {value} mmol/L" for value in (1.1, 0.7, 0.5, 0.33, "<1.1", "<0.1", ">111")),
         *("albumin 7 g/L", "albumin 0.5 g/dL", "albumin <5 g/L", "hemoglobin 20 g/L", "hemoglobin 1.4 g/dL"),
         *("hemoglobin 27 g/dL", "weight 3.2 kg", "weight 15 lb", "height 45 cm", "platelets 6000 10*9/L"),
         *("lymphocytes 700 10*9/L", "lymphocytes >1000 10*9/L", "cortisol 14000 nmol/L", "insulin 20000 mU/L"),
@@ -61,8 +61,8 @@ def test_an_ill_persons_value_is_accepted_and_survives_being_exported(text):
 @pytest.mark.parametrize(
     ("text", "hint"),
     [
-        *((f"glucose {value} mg/dL", "mmol/L") for value in (5.6, 6, 10.4, 11.2, ">11.1")),
-        *((f"glucose {value} mmol/L", "mg/dL") for value in (100, 250, "<100", ">600")),
+        *((f"glucose {value} mg/dL", "mmol/L") for value in (5.6, 6, 10.4, 11.2, 12.5, 15.6, 17.9, ">11.1")),
+        *((f"glucose {value} mmol/L", "mg/dL") for value in (100, 250, "<100", ">180", ">300", ">600")),
         *((f"glucose {value} mg/dL", None) for value in (0, "<0", -5, 9999, ">1e300")),
         *(("glucose 0 mmol/L", None), ("hunger 101 mm", None), ("albumin 4.2 g/L", "g/dL"), ("albumin 42 g/dL", "g/L")),
         *(("hemoglobin 13.5 g/L", "g/dL"), ("height 1.7 cm", "m"), ("weight 70000 kg", "g")),

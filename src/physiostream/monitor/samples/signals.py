@@ -1,5 +1,6 @@
 """This is the registry of signals, with their stored units, plausible ranges and freshness limits."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from math import inf
 from typing import Literal, NamedTuple
@@ -25,6 +26,7 @@ class MixUp(NamedTuple):
     unit: str
     low: float
     high: float
+    except_for: Container[float] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,10 +79,13 @@ class Signal:
         if self.low <= value <= self.high:
             return True
         lowest, highest = self.extremes or (self.low, self.high)
-        if censored == ("below" if value < self.low else "above"):  # a bound that points away from the usual range
-            return lowest / _BOUND_REACH <= value <= highest * _BOUND_REACH
+        if censored == "below" and value < self.low:  # a bound this low is a low in any unit
+            return value >= lowest / _BOUND_REACH
+        if censored == "above" and value > self.high:
+            value /= _BOUND_REACH
         return lowest <= value <= highest and not any(
-            self.factor(unit) == factor and low < value / factor < high for unit, low, high in self.mix_ups
+            self.factor(unit) == factor and low < value / factor < high and value / factor not in real
+            for unit, low, high, real in self.mix_ups
         )
 
 
@@ -93,8 +98,8 @@ STUCK_MINUTES = 180
 """A stream that repeats one value for longer is stuck. In 727,000 real glucose samples, the longest run was 135."""
 _LAB_FRESH_MS = 30 * DAY  # results come back days after the draw, and still describe the person
 
-# Under 12, a number is an everyday glucose in mmol/L. Meters in mg/dL read whole numbers from 10, so 10 and 11 pass.
-_GLUCOSE_MIX_UPS = (MixUp("mg/dL", 0, 10), MixUp("mg/dL", 10, 11), MixUp("mg/dL", 11, 12), MixUp("mmol/L", 83, inf))
+# Under 18, a number is an everyday glucose in mmol/L. But meters in mg/dL read whole numbers from 10, so those pass.
+_GLUCOSE_MIX_UPS = (MixUp("mg/dL", 0, 18, except_for=range(10, 18)), MixUp("mmol/L", 83, inf))
 
 # The ranges are wide on purpose: they catch a wrong unit or a broken sensor, never an ill person.
 SIGNALS: dict[str, Signal] = {
