@@ -34,7 +34,7 @@ from physiostream.monitor.state.subject_cache import Subject, SubjectCache
 from physiostream.monitor.state.track_runner import Step, TrackRunner, TrackSpec
 from physiostream.monitor.state.wrong_clocks import WrongClocks, at_alert_times, is_ahead
 from physiostream.monitor.times import BEGINNING, END, SECOND
-from physiostream.monitor.track import sample_order
+from physiostream.monitor.track import Block, sample_order
 
 __all__ = ["Clock", "Engine"]
 
@@ -160,6 +160,16 @@ class Engine:
         for subject in self._cache.subjects.values():
             self._provisional(subject, max(subject.newest.values()) + quiet_ms, outcome)
         return outcome
+
+    def is_urgent(self, sample: Sample) -> bool:
+        """Return whether a sample's value alone would raise an urgent alert. It is not stored."""
+        name = self._measured_tracks.get(sample.signal, "")
+        for index, evaluator in self._rules(sample.subject).evaluators.get(name, ()):
+            track, rule_state = self._specs[name].track, RuleState.restored()
+            evaluator.evaluate(rule_state, track.update(track.start(), Block.of([sample], track.signals))[index])
+            if evaluator.is_urgent(rule_state):
+                return True
+        return False
 
     def recompute(self, name: str, now: int) -> Outcome:
         """Replace all of a subject's readings with those of the present models and settings."""

@@ -60,6 +60,50 @@ def test_a_retained_message_counts_once_and_never_ends_a_later_low():
     assert {state for state, _ in line.alerts()} == {"firing"}
 
 
+@pytest.mark.parametrize("action", ["correct", "retract"])
+@pytest.mark.parametrize("is_first_seen_live", [True, False])
+def test_a_retained_message_stays_taken_when_its_sample_is_changed(action, is_first_seen_live):
+    deliver(line := Timeline(), pack(120), retained=not is_first_seen_live)
+    line.send(line.stored("samples")[0] | {"value": 112, "action": action}, 1)
+    before = line.stored("samples")
+    line.restart()
+    deliver(line, pack(120), now=2, retained=True)
+    assert line.stored("samples") == before
+
+
+def test_a_partly_refused_retained_pack_is_taken_once():
+    line, (good,) = Timeline(), pack(110)
+    for now in range(3):
+        line.restart()
+        deliver(line, [good, good | {"v": 111, "t": 200_000}], now=now, retained=True)
+    assert values(line) == [110]
+
+
+def test_a_new_retained_low_fires_though_the_device_gave_that_value_before():
+    deliver(line := Timeline(), pack(45))
+    deliver(line, pack(120), now=5)
+    deliver(line, pack(45), now=10, retained=True)
+    assert values(line) == [45, 120, 45] and line.alerts()[-1] == ("firing", "urgent")
+
+
+@pytest.mark.parametrize("is_one_batch", [True, False])
+def test_a_retained_message_of_unknown_age_ends_no_low(is_one_batch):
+    line = Timeline()
+    messages = [Incoming("physio/in/p01/senml", json.dumps(pack(v)).encode(), v == 120) for v in (45, 120)]
+    for batch in [messages] if is_one_batch else [messages[:1], messages[1:]]:
+        line.keep(line.intake.take(batch, line.now))
+    assert values(line) == [45] and line.alerts() == [("firing", "urgent")]
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_later_message_has_the_newest_sample_unless_it_fills_a_gap(size):
+    line, sent = Timeline(), [[pack(value)[0] | {"t": t}] for value, t in [(120, -2), (45, -3), (130, -600)]]
+    for start in range(0, len(sent), size):
+        deliver(line, *sent[start : start + size])
+    line.wait()
+    assert values(line) == [130, 120, 45] and line.alerts() == [("firing", "urgent")]
+
+
 def test_packs_in_a_file_do_not_share_a_time(tmp_path):
     text = "\n".join(json.dumps(pack(value)) for value in (110, 100, 50))
     first, second, third = read(saved(tmp_path, text, "packs.jsonl"), subject="p")

@@ -13,7 +13,7 @@ from physiostream.monitor.ingest.formats.items import Untimed
 from physiostream.monitor.ingest.formats.mapping import DeviceMapping, mapped_items
 from physiostream.monitor.ingest.receipts import receipts
 from physiostream.monitor.ingest.store_samples import is_corrected_otherwise
-from physiostream.monitor.ingest.untimed import UntimedMessage, place
+from physiostream.monitor.ingest.untimed import UntimedMessage, UntimedPlacer
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.samples.sample import SUBJECT_ID, RefusedError, Sample, checked_subject, parse_sample
 from physiostream.monitor.samples.signals import SIGNALS
@@ -37,8 +37,9 @@ class _Batch:
     clockless: list[tuple[str, Clockless, Record]] = field(default_factory=list)
     untimed: list[UntimedMessage] = field(default_factory=list)
     skipped: int = 0
+    payload: bytes = b""
     is_retained: bool = False
-    """Whether the message that is being decoded was retained."""
+    """These two are of the message that is being decoded."""
 
 
 class Intake:
@@ -57,20 +58,22 @@ class Intake:
         batch, sent = _Batch(), now if arrived is None else arrived
         for message in messages:
             if message.payload:  # an empty one clears a retained message
-                batch.is_retained = message.retained
+                batch.payload, batch.is_retained = message.payload, message.retained
                 self._decode(message.topic, message.payload, sent, batch)
         if batch.clockless:
             times = self._boots.times([(subject, clockless) for subject, clockless, _ in batch.clockless], sent)
             for (subject, _, record), time in zip(batch.clockless, times, strict=True):
                 _parse([record | {"time": time}], subject, batch)
-        if batch.untimed:
-            batch.samples += place(self._engine.log, batch.untimed)
+        if placer := UntimedPlacer(self._engine, sent) if batch.untimed else None:
+            batch.samples += placer.place(batch.untimed, batch.samples)
         if arrived is not None:
             self._refuse_second_corrections(batch)
         outcome = self._engine.feed(batch.samples, now)
         outcome.events[:0], outcome.skipped = batch.rejects, batch.skipped
         if batch.clockless:
             self._boots.save(outcome)
+        if placer:
+            placer.save()
         outcome.events += list(receipts(self._engine.log, batch.samples, outcome.events))
         self._engine.refusals.observe(outcome, now)
         return outcome
@@ -128,7 +131,7 @@ def _parse(records: list[Any], subject: str | None, batch: _Batch) -> None:
         except RefusedError as error:
             _set_aside(record, subject, error, f"sample {index + 1}" if len(records) > 1 else None, batch)
     if untimed:
-        batch.untimed.append(UntimedMessage(untimed, batch.is_retained))
+        batch.untimed.append(UntimedMessage(untimed, batch.payload, batch.is_retained))
 
 
 def _set_aside(record: Any, subject: str | None, error: RefusedError, where: str | None, batch: _Batch) -> None:
