@@ -5,11 +5,15 @@ from itertools import pairwise
 
 import pytest
 from engines import Device, EngineProcess
+from file_support import EXAMPLES
 from support import cli, wait_until
 
 from physiostream.adapters.cli import simulated_low
+from physiostream.adapters.cli.playback import play
+from physiostream.adapters.cli.sorted_files import SortedFiles
 from physiostream.adapters.clock import now
 from physiostream.adapters.config.mqtt import MqttSettings
+from physiostream.adapters.errors import UserError
 from physiostream.monitor.samples.sample import parse_sample
 from physiostream.monitor.times import MINUTE
 
@@ -32,6 +36,11 @@ def give_low(engine, subject, recover_after_s):
     return asyncio.run(simulated_low.simulate_low(MqttSettings(broker=engine.url), subject, recover_after_s))
 
 
+def play_example(engine, subject):
+    with SortedFiles([EXAMPLES / "low.csv"], subject, None, None, lambda *_: None) as read:
+        return asyncio.run(play(MqttSettings(broker=engine.url), read, 3000, ""))
+
+
 def test_a_low_fires_each_time_and_recovers_unless_asked_not_to(engine):
     done = cli("simulate", "--low", "drill", "--no-recover", "--broker", engine.url)
     assert done.returncode == 0, done.stderr
@@ -43,14 +52,25 @@ def test_a_low_fires_each_time_and_recovers_unless_asked_not_to(engine):
     ]
 
 
-def test_a_low_never_ends_the_persons_own_alert(engine, monkeypatch):
+@pytest.mark.parametrize(("subject", "minutes", "value"), [("quiet", 25, 65), ("long-quiet", 150, 45)])
+def test_a_person_with_an_alert_of_their_own_is_refused(engine, monkeypatch, subject, minutes, value):
     monkeypatch.setattr(simulated_low, "REBUILD_S", 0.2)
     # This sensor has been quiet for so long that a normal value from any other would resolve its alert.
-    engine.onlooker.send("real", {"signal": "glucose", "time": now() - 25 * MINUTE, "value": 65, "unit": "mg/dL"})
-    wait_until(lambda: engine.onlooker.heard("recent/real"))
-    assert give_low(engine, "real", 0)
-    assert [one["value"] for one in engine.export("samples") if one["subject"] == "real"] == [65]
-    assert lows(engine, "real") == [("firing", "warning"), ("firing", "urgent")]
+    time = now() - minutes * MINUTE
+    engine.onlooker.send(subject, {"signal": "glucose", "time": time, "value": value, "unit": "mg/dL"})
+    wait_until(lambda: engine.onlooker.heard(f"recent/{subject}"))
+    with pytest.raises(UserError, match="has a firing glucose_low alert"):
+        give_low(engine, subject, 0)
+    with pytest.raises(UserError, match="has a firing glucose_low alert"):
+        play_example(engine, subject)
+    assert [one["value"] for one in engine.export("samples") if one["subject"] == subject and "value" in one] == [value]
+    assert [state for state, _ in lows(engine, subject)] == ["firing"]
+
+
+def test_the_example_ends_well_and_so_fires_each_time(engine):
+    for _ in range(2):
+        assert not play_example(engine, "example")
+    wait_until(lambda: lows(engine, "example") == [("firing", "urgent"), ("resolved", "urgent")] * 2, 10)
 
 
 def test_an_old_file_plays_as_if_now_and_its_low_fires(engine, tmp_path):

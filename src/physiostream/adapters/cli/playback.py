@@ -15,13 +15,15 @@ from tempfile import TemporaryDirectory
 from msgspec.structs import replace
 
 from physiostream.adapters import clock
+from physiostream.adapters.cli.own_alerts import AlertWatch, refuse_if_firing, watching
+from physiostream.adapters.cli.sorted_files import SortedFiles
 from physiostream.adapters.client import Client, Refusal
 from physiostream.adapters.config.mqtt import MqttSettings
 from physiostream.adapters.errors import UserError
 from physiostream.adapters.mqtt.client import connected
 from physiostream.monitor.events import Record
-from physiostream.monitor.samples.sample import RefusedError, Sample, to_record
-from physiostream.monitor.times import HOUR, SECOND, describe_duration
+from physiostream.monitor.samples.sample import SUBJECT_ID, RefusedError, Sample, to_record
+from physiostream.monitor.times import HOUR, SECOND, describe_duration, from_datetime
 
 log = logging.getLogger(__name__)
 
@@ -31,11 +33,27 @@ LONGEST_LAG_MS = 5 * SECOND
 _LONGEST_DEVICE = 128
 
 
-async def play(settings: MqttSettings, samples: Iterable[Sample], speed: float, id_prefix: str) -> list[Refusal]:
-    """Send samples, given in time order, at `speed` times real time. Return those that the engine refused."""
-    async with connected(settings):  # the client would try a mistyped address for ever
-        pass
+async def play(settings: MqttSettings, read: SortedFiles, speed: float, id_prefix: str) -> list[Refusal]:
+    """Send the files' samples at `speed` times real time, and return those that the engine refused.
+
+    It raises `UserError` if one of their people has a firing alert at the start, or gets an urgent one of their own.
+    """
+    subjects = [id_prefix + subject for subject in sorted(read.subjects)]
+    for subject in subjects:
+        if not SUBJECT_ID.fullmatch(subject):
+            raise UserError(f"cannot play the samples of {subject}: an id is 1 to 64 letters, digits, - and _")
+    if not subjects:
+        return []
+    async with connected(settings) as onlooker, watching(onlooker, settings.topics, subjects) as watch:
+        refuse_if_firing(alert for alerts in watch.firing.values() for alert in alerts)
+        return await _play(settings, read.samples, speed, id_prefix, watch)
+
+
+async def _play(
+    settings: MqttSettings, samples: Iterable[Sample], speed: float, id_prefix: str, watch: AlertWatch
+) -> list[Refusal]:
     refusals: list[Refusal] = []
+    played: set[int] = set()
     with TemporaryDirectory() as spool:
         async with Client(spool=spool, **dict(settings)) as client:
             due, before, time = float(clock.now()), None, 0
@@ -48,10 +66,13 @@ async def play(settings: MqttSettings, samples: Iterable[Sample], speed: float, 
                     due = clock.now()
                 time = max(round(due), time + 1)  # two recorded times must not become one identity
                 for subject, records in _dated(together, time, id_prefix).items():
+                    urgent = (alert for alert in watch.firing.get(subject, ()) if alert.severity == "urgent")
+                    refuse_if_firing(alert for alert in urgent if from_datetime(alert.since) not in played)
                     try:
                         await client.send(subject, *records)
                     except RefusedError as error:
                         raise UserError(f"cannot play the samples of {subject}: {error}") from None
+                played.add(time)
                 refusals += await client.flush()
     return refusals
 

@@ -28,6 +28,7 @@ class SortedFiles:
     ) -> None:
         self._items = read_samples(files, ReadOptions(subject, timezone, date_order), report)
         self.sample_count = self.reject_count = 0
+        self.subjects: set[str] = set()
 
     def __enter__(self) -> Self:
         self._rejects = SpooledTemporaryFile(2**24)
@@ -47,6 +48,7 @@ class SortedFiles:
         for item in self._items:
             if isinstance(item, Sample):
                 self.sample_count += 1
+                self.subjects.add(item.subject)
                 yield item
             else:
                 self.reject_count += 1

@@ -154,7 +154,7 @@ def _play(settings: "MqttSettings", read: "SortedFiles", speed: float, id_prefix
 
     async def publish() -> None:
         log.info("playing %d samples to %s at %g times real time", read.sample_count, settings.endpoint(), speed)
-        refusals = await play(settings, read.samples, speed, id_prefix)
+        refusals = await play(settings, read, speed, id_prefix)
         for refusal in refusals[:_REJECTS_SHOWN]:
             log.warning("%s: %s", refusal.subject, refusal.message)
         log.info("played %d samples; %d refused", read.sample_count - len(refusals), read.reject_count + len(refusals))
