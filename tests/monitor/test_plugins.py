@@ -1,5 +1,6 @@
 """Whatever a plug-in does, the engine starts, stores samples and alerts."""
 
+import asyncio
 import sys
 from importlib.metadata import EntryPoint, EntryPoints
 from types import SimpleNamespace
@@ -33,6 +34,10 @@ def with_cell(column, cell):
 
 def fail(*_):
     raise RuntimeError("out of order")
+
+
+def cancel(*_):
+    raise asyncio.CancelledError
 
 
 class Echo(Track):
@@ -85,6 +90,7 @@ BAD_ROWS = [
     (lambda rows: [rows, rows], "one for each"),
     (lambda rows: rows, "one for each"),
     (lambda rows: sys.exit(), "SystemExit"),
+    (cancel, "CancelledError"),
 ]
 
 
@@ -119,6 +125,11 @@ def test_a_failed_warm_up_does_the_same_and_the_readings_follow_later(install):
         ({"module": "no_such_module"}, "importing no_such_module failed"),
         ({"module": "math"}, "needs Settings"),
         ({"build": fail}, "out of order"),
+        ({"build": cancel}, "CancelledError"),
+        ({"name": "echo\udc80"}, "printable"),
+        ({"readings": (ReadingKind("e" * 70_000, FIELDS),)}, "printable"),
+        ({"readings": (ReadingKind("echo", {"mood": label("\udc80")}),)}, "JSON"),
+        ({"rules": {"echo_high": {"on": "echo", "above": 1, "message": "\udc80"}}}, "surrogates"),
         ({"start": fail}, "RuntimeError"),
         ({"start": lambda _: np.zeros(1, [("seen", object)])}, "Python object"),
         ({"start": lambda _: {}}, "Python object"),
@@ -139,6 +150,36 @@ def test_a_plugin_that_cannot_run_is_left_out(install, caplog, changes, cause):
     notice = alerted_with_one_notice(Timeline())
     assert notice["subject"] is None and "plug-in echo" in notice["message"] and cause in notice["message"]
     assert notice["message"] in caplog.text
+
+
+def count_in_a_recarray(_, state, block):
+    state.seen += len(block.times)
+    return [rows_at(block.times)]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        *({"version": version} for version in (np.int64(1), 202701040100, "1.0", "2b", (1, 2))),
+        {"waits_for": None},
+        {"update": lambda _, __, block: rows_at(block.times)[None]},
+        {"start": lambda _: np.zeros(1, [("seen", "f8")]).view(np.recarray), "update": count_in_a_recarray},
+    ],
+)
+def test_an_unusual_plugin_runs(install, monkeypatch, changes):
+    monkeypatch.setattr("physiostream.monitor.state.track_runner.CHECKPOINT_EVERY", 1)
+    install(rules={"acme.high": {"on": "echo", "above": 1}}, **changes)
+    (line := Timeline()).stream([100])
+    line.restart()
+    line.stream([100], start=5)
+    assert len(line.stored("readings", name="echo")) == 2 and line.alerts("acme.high") and not line.told("notice")
+
+
+def test_a_strict_database_is_given_only_a_version_that_fits(install):
+    install(version=202701040100)
+    (line := Timeline()).store.database.enforces_types = True
+    line.stream([100])
+    assert line.stored("models", track="echo")[0]["version"] == 0
 
 
 def test_two_plugins_of_one_name_are_left_out(install):

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from physiostream.estimators.kernel import Floats, State
+from physiostream.estimators.kernel import Floats, State, kernel
 from physiostream.monitor.errors import TrackError
 from physiostream.monitor.readings import QUALITY, SAMPLE_TIME, TIME, ReadingKind
 from physiostream.monitor.samples.sample import EARLIEST
@@ -18,6 +18,9 @@ from physiostream.monitor.track import Block, Track
 _COMMON_FIELDS = frozenset(["type", "subject", "name", "quality"])
 _LARGEST = 1e300
 """Rounding a larger number would overflow."""
+_ALL_WELL, _OUT_OF_ORDER = -1, -2
+_LONGEST_NAME = 200
+"""It must fit in a topic, and in a database's index."""
 
 
 class CheckedTrack(Track):
@@ -29,11 +32,12 @@ class CheckedTrack(Track):
 
     def __init__(self, track: Track) -> None:
         """Raise `TrackError` if the engine could not run `track`."""
-        self.name, self.version, self.settings = track.name, track.version, track.settings
+        self.name, self.version, self.settings = track.name, _plain(track.version), track.settings
         self.signals, self.readings = tuple(track.signals), tuple(track.readings)
-        self.fresh_as, self.waits_for, self.hears_standby = track.fresh_as, track.waits_for, track.hears_standby
+        self.fresh_as, self.hears_standby = track.fresh_as, track.hears_standby
+        self.waits_for = tuple(track.waits_for or ())
         self._track, self._fault = track, ""
-        self._blank = np.array(_called(track.start))
+        self._blank: State = np.array(_called(track.start), subok=True)
         self._check_declaration()
 
     def start(self) -> State:
@@ -49,6 +53,7 @@ class CheckedTrack(Track):
 
     def warm_up(self) -> None:
         """Warm the track up. If that fails, every update fails too, which quarantines the track with a notice."""
+        _first_fault(np.empty((0, 2)), np.empty((2, 2)), SAMPLE_TIME, 0.0, 0.0)
         try:
             _called(self._track.warm_up)
         except TrackError as error:
@@ -60,10 +65,9 @@ class CheckedTrack(Track):
         return () if blocks is None or (isinstance(blocks, Sequence) and not blocks) else self._checked(blocks, END)
 
     def _check_declaration(self) -> None:
-        if not (
-            isinstance(self.name, str) and self.name and isinstance(self.version, int) and 0 <= self.version < 2**31
-        ):
-            raise TrackError("needs a name that is text, and a version that is a small whole number")
+        for name in (self.name, *(kind.name for kind in self.readings)):
+            if not is_name(name):
+                raise TrackError(f"has a name that is not 1 to {_LONGEST_NAME} printable characters")
         for signal in (*(self.signals or [None]), *self.waits_for, *self.fresh_as.values()):
             if signal not in SIGNALS:
                 raise TrackError(f"takes {signal!r}, which is none of {', '.join(SIGNALS)}")
@@ -72,6 +76,7 @@ class CheckedTrack(Track):
         try:
             json.dumps([dict(self.settings), *(kind.describe() for kind in self.readings)], sort_keys=True)
             for kind in self.readings:
+                json.dumps(kind.describe(), ensure_ascii=False).encode()
                 msgspec.json.encode(kind.structs("", np.full((1, kind.width), np.nan)))
         except (AttributeError, TypeError, ValueError) as error:
             raise TrackError(f"has settings or readings that cannot be written as JSON: {error}") from None
@@ -80,15 +85,31 @@ class CheckedTrack(Track):
                 raise TrackError(f"gives {kind.name} a field that every reading has; only `time` may be, as a TIME")
 
     def _checked(self, blocks: Any, latest: float) -> list[Floats]:
-        if not isinstance(blocks, list | tuple) or len(blocks) != len(self.readings):
+        is_list = isinstance(blocks, list | tuple) or (isinstance(blocks, np.ndarray) and blocks.ndim in (1, 3))
+        if not is_list or len(blocks) != len(self.readings):
             raise TrackError(f"did not return a list of {len(self.readings)} arrays, one for each of its readings")
         return [_checked_rows(kind, rows, latest) for kind, rows in zip(self.readings, blocks, strict=True)]
+
+
+def is_name(name: object) -> bool:
+    """Return whether a plug-in's name for something can be stored and published."""
+    return isinstance(name, str) and 0 < len(name) <= _LONGEST_NAME and name.isprintable()
+
+
+def _plain(version: Any) -> Any:
+    """Return a version as a number or as text, which a store can hold."""
+    version = version.item() if isinstance(version, np.generic) else version
+    return (
+        version if is_name(version) or (isinstance(version, int | float) and abs(version) < 2**63) else ascii(version)
+    )
 
 
 def _called(method: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return method(*arguments)
-    except (Exception, SystemExit) as error:  # without its message, which may quote a measured value
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # without its message, which may quote a measured value
         raise TrackError(f"raised {type(error).__name__} in {getattr(method, '__name__', 'a call')}") from error
 
 
@@ -101,14 +122,29 @@ def _checked_rows(kind: ReadingKind, given: Any, latest: float) -> Floats:
     if given.shape[1:] != (kind.width,):
         raise TrackError(f"gave {kind.name} in the shape {given.shape}, not as rows of {kind.width} columns")
     rows = np.array(given, np.float64, order="C")
-    wrong, times = kind.out_of_range(rows), rows[:, SAMPLE_TIME]
-    for column in (QUALITY, kind.time_column):
-        wrong[:, column] |= np.isnan(rows[:, column])
-    wrong[:, SAMPLE_TIME] |= ~((times >= EARLIEST) & (times <= latest))
-    if wrong.any():
-        field = ("sample time", "quality", *kind.columns)[wrong.any(axis=0).argmax()]
-        raise TrackError(f"gave {kind.name} a row whose {field} is out of range")
-    if (times[1:] < times[:-1]).any():
+    fault = _first_fault(rows, kind.limits, kind.time_column, float(EARLIEST), float(latest))
+    if fault == _OUT_OF_ORDER:
         raise TrackError(f"gave {kind.name} rows that are not in time order")
-    rows[np.abs(rows) > _LARGEST] = np.nan
+    if fault != _ALL_WELL:
+        field = ("sample time", "quality", *kind.columns)[fault]
+        raise TrackError(f"gave {kind.name} a row whose {field} is out of range")
     return rows
+
+
+@kernel
+def _first_fault(rows: Floats, limits: Floats, time_column: int, earliest: float, latest: float) -> int:
+    """Return the column of the first bad cell, `_OUT_OF_ORDER` or `_ALL_WELL`. Huge numbers become null in place."""
+    for row in range(len(rows)):
+        if not earliest <= rows[row, SAMPLE_TIME] <= latest:
+            return SAMPLE_TIME
+        if row and rows[row, SAMPLE_TIME] < rows[row - 1, SAMPLE_TIME]:
+            return _OUT_OF_ORDER
+        for column in range(QUALITY, rows.shape[1]):
+            cell = np.rint(rows[row, column])
+            if cell < limits[0, column] or cell > limits[1, column]:
+                return column
+            if np.isnan(cell) and column in (QUALITY, time_column):
+                return column
+            if abs(cell) > _LARGEST:
+                rows[row, column] = np.nan
+    return _ALL_WELL

@@ -103,7 +103,7 @@ class ReadingKind:
 
     def out_of_range(self, rows: Floats) -> NDArray[np.bool_]:
         """Return which cells hold a time, a quality or a label that does not exist."""
-        least, greatest = self._limits
+        least, greatest = self.limits
         whole = np.rint(rows)
         wrong: NDArray[np.bool_] = (whole < least) | (whole > greatest)
         return wrong
@@ -113,9 +113,10 @@ class ReadingKind:
         return np.where(self.out_of_range(rows), np.nan, rows)
 
     @cached_property
-    def _limits(self) -> Floats:
+    def limits(self) -> Floats:
+        """A row of the least number that has a meaning in each column, and a row of the greatest."""
         columns = [TIME, label(*self.qualities), *(column for _, column in self.columns.values())]
-        return np.array([column.limits for column in columns], float).T
+        return np.array([column.limits for column in columns], float).T.copy()
 
     def _structs(self, subject: str | list[str], rows: Floats) -> list[Any]:
         cells = self.rounded(rows).T

@@ -55,9 +55,9 @@ class Settings(Options):
                 continue
             try:
                 tracks = _build(name, plugin, table, models)
-            except SettingsError:
+            except (SettingsError, KeyboardInterrupt):
                 raise
-            except (Exception, SystemExit) as error:
+            except BaseException as error:
                 track_set.leave_out(f"plug-in {name}", describe_fault(error))
                 continue
             try:

@@ -1,14 +1,15 @@
 """A track set gathers the plug-ins' tracks and default rules, and leaves out a plug-in that is broken or clashes."""
 
+import json
 import logging
+import re
 from collections.abc import Sequence
 
 from physiostream.monitor.alerts.default_rules import MEASURED_RULES
 from physiostream.monitor.alerts.rulebook import RuleBook
-from physiostream.monitor.checked_track import CheckedTrack
+from physiostream.monitor.checked_track import CheckedTrack, is_name
 from physiostream.monitor.errors import TrackError
 from physiostream.monitor.events import Record
-from physiostream.monitor.samples.sample import SUBJECT_ID
 from physiostream.monitor.samples.signals import SIGNALS
 from physiostream.monitor.track import RuleTables, Track
 
@@ -33,15 +34,16 @@ class TrackSet:
         _refuse_clash("signal or reading", [*SIGNALS, *(kind.name for track in tracks for kind in track.readings)])
         _refuse_clash("rule", [*self.rules, *rules])
         if not is_trusted:
-            for name in rules:
-                if not SUBJECT_ID.fullmatch(name):  # it becomes a level of a topic
-                    raise ValueError(f"a rule's name is 1 to 64 letters, digits, - and _, not {name!r}")
+            for name, table in rules.items():
+                if not is_name(name) or re.search("[ /+#]", name):  # it becomes a level of a topic
+                    raise ValueError(f"a rule's name is short and printable, without a space, /, + or #, not {name!r}")
+                json.dumps(dict(table), ensure_ascii=False, default=str).encode()  # a lone surrogate cannot be sent
             RuleBook(rules, {}, tracks)
         self.tracks, self.rules = tracks, {**self.rules, **rules}
 
     def leave_out(self, what: str, why: str) -> None:
         """Note and log that the engine runs without something."""
-        self.faults.append(f"{what} is left out: {why}")
+        self.faults.append(f"{what} is left out: {why}".encode(errors="backslashreplace").decode())
         log.error("%s", self.faults[-1])
 
     def usable(self, configured: RuleTables) -> RuleTables:

@@ -27,6 +27,8 @@ class Database(Protocol):
 
     dialect: dict[str, str]
     """These column types fill the blanks in `MIGRATIONS`. A `name` is text that sorts by its bytes in any locale."""
+    enforces_types: bool
+    """Whether a column refuses a value of another type or size."""
 
     def read(self, sql: str, *parameters: Any) -> list[Any]:
         """Run a statement without beginning a transaction, and return its rows."""

@@ -31,6 +31,7 @@ class Sqlite:
     """This is a `Database` in one SQLite file."""
 
     def __init__(self, file: Path) -> None:
+        self.enforces_types = False
         self.dialect = {
             "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
             "key": "INTEGER PRIMARY KEY",

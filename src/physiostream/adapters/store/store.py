@@ -160,11 +160,13 @@ class Store(Reader):
         self._appender.append(key, first, last, len(rows), pack_rows(rows, kind), schema)
 
     def _register_schema(self, provenance: Provenance, kind: ReadingKind) -> int:
-        layout = json.dumps(kind.describe())
+        layout, version = json.dumps(kind.describe()), provenance.version
+        if self.database.enforces_types and not (type(version) is int and abs(version) < 2**31):
+            version = 0  # a plug-in's own kind of version would fail every commit; the fingerprint still covers it
         self.database.write(
             "INSERT INTO makers (fingerprint, name, track, version, settings, layout) VALUES (?, ?, ?, ?, ?, ?)"
             " ON CONFLICT (fingerprint, name) DO NOTHING",
-            *(provenance.fingerprint, kind.name, provenance.track, provenance.version, provenance.settings, layout),
+            *(provenance.fingerprint, kind.name, provenance.track, version, provenance.settings, layout),
         )
         sql = "SELECT id FROM makers WHERE fingerprint = ? AND name = ?"
         return self._schema_ids.setdefault(

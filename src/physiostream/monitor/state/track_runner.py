@@ -87,7 +87,8 @@ class TrackRunner:
         self.state = spec.track.start()
         start = _decode(saved, spec) or Checkpoint("", 0, 0, (BEGINNING, "", ""), b"", {}, {})
         if start.state:
-            self.state = np.frombuffer(start.state, self.state.dtype).reshape(self.state.shape).copy()
+            record = np.frombuffer(start.state, self.state.dtype).reshape(self.state.shape)
+            self.state = record.copy().view(type(self.state))
         self.position, self.count, self.active_devices = start.position, start.count, start.active_devices
         self.rule_states = [
             (at, evaluator, RuleState.restored(*start.rule_states.get(evaluator.state_key, ())))

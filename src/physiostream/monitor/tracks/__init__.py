@@ -88,7 +88,9 @@ def _load(entries: EntryPoints) -> Any:
         return BrokenPlugin(f"{' and '.join(modules)} are both installed under this name")
     try:
         plugin = next(iter(entries)).load()
-    except (Exception, SystemExit) as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
         return BrokenPlugin(f"importing {modules[0]} failed: {describe_fault(error)}")
     if not (
         hasattr(plugin, "Settings") and hasattr(plugin, "build") and isinstance(getattr(plugin, "RULES", None), Mapping)
