@@ -70,6 +70,11 @@ class Alert(Struct, frozen=True, omit_defaults=True, tag="alert"):
         """Its `cause` or its `reason`, which never come together."""
         return self.cause or self.reason
 
+    @property
+    def is_urgent_news(self) -> bool:
+        """Whether it tells of an urgent episode, firing or past, and not merely that one has ended."""
+        return self.past or (self.severity == "urgent" and self.state == "firing")
+
 
 class Acknowledgement(Struct, frozen=True):
     """Names the change of an alert that a subscriber saw. Other fields are ignored, so the alert itself will do."""

@@ -27,20 +27,22 @@ async def drained(processor):
     await until(lambda: not state(processor).get("waiting"))
 
 
-async def test_a_webhook_that_fails_stalls_and_recovers_gets_everything_in_order(tmp_path, receiver, caplog):
+async def test_a_webhook_that_fails_stalls_and_recovers_gets_everything_and_ends_on_the_newest(
+    tmp_path, receiver, caplog
+):
     caplog.set_level(logging.INFO)
     receiver.answer = 503
     async with notifying(tmp_path, f'[subscriptions.ward]\n{receiver.webhook}timeout = "0.5 s"') as processor:
         commit_alerts(processor, alert("low"), alert("over", state="resolved"), alert("again", episode="e2"))
         for receiver.answer, error in [(503, "HTTP 503"), (STALL, "no answer in 0.5 s"), (307, "HTTP 307")]:
             await until(lambda error=error: state(processor)["error"] == error)
-            assert state(processor)["waiting"] == 3
+            assert state(processor)["waiting"] >= 3
         receiver.answer = 204
         await drained(processor)
         assert state(processor)["error"] is None
-    assert list(dict.fromkeys(receiver.ids())) == ["low", "over", "again"]
+    originals = [name.partition("~")[0] for name in receiver.ids()]
+    assert (set(originals), originals[-1]) == ({"low", "over", "again"}, "again")
     assert receiver.alerts()[0]["value"] == 61
-    assert {headers["webhook-id"] for status, headers, _ in receiver.requests if status != 204} == {"low"}
     assert caplog.text.count("HTTP 503") == 1
     assert TOKEN not in caplog.text and SECRET not in caplog.text and "mg/dL" not in caplog.text
     assert all(TOKEN.encode() not in file.read_bytes() for file in tmp_path.iterdir())
@@ -156,7 +158,7 @@ async def test_only_an_endpoint_that_is_dead_for_a_day_loses_routine_alerts(tmp_
     receiver.answer = 500
     set_clock(START)
     async with notifying(tmp_path, f"[subscriptions.ward]\n{receiver.webhook}") as processor:
-        commit_alerts(processor, alert("mild", "q"), alert("urgent", "q", "urgent"))
+        commit_alerts(processor, alert("mild", "r"), alert("urgent", "q", "urgent"))
         commit_alerts(processor, *(alert(f"a{number}", f"p{number}") for number in range(3)))
         await until(lambda: len(receiver.requests) > 10)
         assert state(processor)["waiting"] == 5

@@ -6,7 +6,8 @@ from contextlib import asynccontextmanager
 
 import pytest
 from mqtt_support import until
-from subscribers import glucose, notifying
+from msgspec.structs import replace
+from subscribers import commit_alerts, glucose, notifying
 from support import START
 
 from physiostream.adapters import clock
@@ -79,9 +80,20 @@ async def test_the_wait_starts_again_when_an_answered_alert_gets_worse(ward):
         one.measure(52)
         await one.heard_at(10)
         one.ask(Respond("p01"))
+        await until(lambda: not list(WAITS.all(one.processor.store)))
         one.measure(30)
         assert await one.heard_at(24) == []
         assert await one.heard_at(25) == PASSED_ON
+
+
+async def test_the_wait_goes_on_when_an_unanswered_alert_gets_worse(ward):
+    async with ward() as one:
+        one.measure(52)
+        await one.heard_at(10)
+        one.measure(30)
+        (found,) = (found for found in one.processor.engine.alerts.all_open() if found.alert.rule == "glucose_low")
+        commit_alerts(one.processor, replace(found.alert, cause=None, reason="worse"))
+        assert await one.heard_at(15) == PASSED_ON
 
 
 async def test_a_clock_that_steps_back_does_not_lengthen_the_wait(ward):

@@ -123,7 +123,7 @@ class OutboxPublisher:
         key = message.subject, message.topic, *((alert.rule, alert.source) if alert else ())
         thread = self._threads.setdefault(key, _Thread())
         thread.numbers.append(message.number)
-        if alert and alert.severity == "urgent" and (alert.state == "firing" or alert.past):
+        if alert and alert.is_urgent_news:
             thread.last_urgent, thread.sends = message.number, min(thread.sends, _SENT_ALONE_BEFORE_URGENT)
         self._has_unsent = True
 

@@ -5,13 +5,12 @@ import logging
 import re
 import threading
 from concurrent.futures import Future
-from contextlib import suppress
 from datetime import tzinfo
 
 from apprise import Apprise, NotifyFormat, NotifyType
 
 from physiostream.adapters.config.subscriptions import Subscription
-from physiostream.adapters.notify.delivery import needs_attention, thread_of
+from physiostream.adapters.notify.delivery import thread_of
 from physiostream.adapters.notify.senders import DeliveryError
 from physiostream.monitor.alerts.transitions import COHORT
 from physiostream.monitor.errors import SettingsError
@@ -28,7 +27,7 @@ _CAUSES = {
     "snooze_ended": "Its snooze has ended.",
     "worse": "It has got worse since it was last sent.",
     "reminder": "It was acknowledged, but it is still going on.",
-    "still_firing": "This is still going on. The message before it was about an earlier episode.",
+    "still_firing": "This is still going on. The message before it may have been about an earlier time.",
     "unanswered": "You are being told because nobody has acknowledged it in time.",
 }
 _PAST = "The data came late, so nobody was warned of this at the time. This message says nothing about the present."
@@ -46,36 +45,34 @@ class AppriseSender:
         self._url, self._zone = subscription.reveal("apprise"), time_zone(subscription.timezone or "UTC")
         if len(Apprise(self._url)) != 1:  # with two, a retry for one would repeat the other
             raise SettingsError("apprise: is not one URL that Apprise knows, such as mailtos://user:password@host")
-        self._calls: dict[Future[None], list[Alert]] = {}
-        """Each call that goes on has its own alert, and then any later ones of the same rule that have been sent."""
+        self._calls: dict[Future[None], Alert] = {}
 
     async def send(self, alert: Alert) -> None:
         """Send one alert, or raise a `DeliveryError`."""
-        self._calls = {call: alerts for call, alerts in self._calls.items() if not call.done()}
-        if len(self._calls) >= (_STUCK_FOR_URGENT if needs_attention(alert) else _STUCK):
+        self._calls = {call: sent for call, sent in self._calls.items() if not call.done()}
+        if len(self._calls) >= (_STUCK_FOR_URGENT if alert.is_urgent_news else _STUCK):
             raise DeliveryError("earlier messages to the service are still stuck")
-        earlier = [one for one in self._calls.values() if _rule_of(one[0]) == _rule_of(alert)]
         call: Future[None] = Future()
         call.set_running_or_notify_cancel()
-        self._calls[call] = [alert]
-        threading.Thread(target=self._call, args=(call, self._calls[call]), name="apprise", daemon=True).start()
+        self._calls[call] = alert
+        threading.Thread(target=self._call, args=(call, alert), name="apprise", daemon=True).start()
         await asyncio.wrap_future(call)
-        for alerts in earlier:
-            alerts.append(alert)
+
+    def is_stuck_before(self, alert: Alert) -> bool:
+        """Return whether a call with another alert of this one's thread still goes on."""
+        going_on = (sent for call, sent in self._calls.items() if not call.done())
+        return any(sent.id != alert.id and _rule_of(sent) == _rule_of(alert) for sent in going_on)
 
     async def close(self) -> None:
         """Leave any call that has stalled. Its thread does not keep the process alive."""
 
-    def _call(self, call: Future[None], alerts: list[Alert]) -> None:
+    def _call(self, call: Future[None], alert: Alert) -> None:
         try:
-            self._notify(alerts[0])
+            self._notify(alert)
         except Exception as error:
             call.set_exception(error)
-            return
-        call.set_result(None)
-        if alerts[-1].id != alerts[0].id:  # this one was stuck, and must not be the last word
-            with suppress(DeliveryError):
-                self._notify(alerts[-1])
+        else:
+            call.set_result(None)
 
     def _notify(self, alert: Alert) -> None:
         title, body = format_message(alert, self._zone)

@@ -1,8 +1,8 @@
 """Queue each subscription's alerts in its own channel of the outbox, so that none can delay another.
 
 An outbox message's topic names its thread, which is one rule on one source. A subject's thread leaves in order, across
-episodes too, so an old "resolved" can never follow a new "firing". An urgent message is due at 0, and takes the earlier
-ones of its thread along. Any other is due at `ROUTINE`, which comes whenever it is not the quiet hours.
+episodes too, so its last message is the present state. An urgent message is due at 0, and takes the earlier ones of its
+thread along. Any other is due at `ROUTINE`, which comes whenever it is not the quiet hours.
 """
 
 import asyncio
@@ -128,10 +128,6 @@ def thread_of(alert: Alert) -> str:
 
 
 def due_of(alert: Alert) -> int:
-    """Return when an alert is due. What follows a past episode is as urgent, or that would be the last word."""
-    return URGENT if alert.severity == "urgent" or alert.past or alert.why == "still_firing" else ROUTINE
-
-
-def needs_attention(alert: Alert) -> bool:
-    """Return whether an alert tells of an urgent episode, and not merely that one has ended."""
-    return alert.past or (alert.severity == "urgent" and alert.state == "firing")
+    """Return when an alert is due. What follows urgent news is as urgent, or that news would be the last word."""
+    follows_urgent_news = (alert.severity, alert.state) == ("urgent", "resolved") or alert.why == "still_firing"
+    return URGENT if alert.is_urgent_news or follows_urgent_news else ROUTINE

@@ -15,7 +15,7 @@ from physiostream.adapters import clock
 from physiostream.adapters.config.subscriptions import Subscription
 from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.notify import delivery, threads
-from physiostream.adapters.notify.delivery import URGENT, Delivery, due_of, needs_attention, thread_of
+from physiostream.adapters.notify.delivery import URGENT, Delivery, due_of, thread_of
 from physiostream.adapters.notify.senders import Failure, Sender
 from physiostream.adapters.notify.threads import Thread
 from physiostream.adapters.store.schema import StoreError
@@ -26,7 +26,7 @@ LONGEST_RETRY_AFTER_S = 3600.0
 _URGENT_SHARE = 4
 """An urgent queue may make this many times as many attempts at once as a routine one."""
 _WITH_SLOW = 4
-"""Slow attempts make room for untried alerts, until a queue has this many times its share."""
+"""Slow attempts make room for untried routine alerts, until their queue has this many times its share."""
 _BUSY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
 
 
@@ -42,6 +42,8 @@ class _Queue:
 
     def room(self, at_once: int, now: float) -> int:
         share = at_once * (_URGENT_SHARE if self.is_urgent else 1)
+        if self.is_urgent and not self.has_failed:  # no number of hanging attempts may keep these waiting
+            return share - sum(now - start < delivery.POLL_S for start in self.started.values())
         counted = sum(self.has_failed or now - start < threads.SLOW_S for start in self.started.values())
         return 0 if now < self.not_before else min(share - counted, share * _WITH_SLOW - len(self.started))
 
@@ -64,7 +66,7 @@ class EndpointDelivery(Delivery):
         """Queue an alert, and wake the sending task."""
         super().post(alert, now)
         key = alert.subject, thread_of(alert)
-        self._note(key, is_urgent=due_of(alert) == URGENT, is_new_urgent=needs_attention(alert))
+        self._note(key, is_urgent=due_of(alert) == URGENT, is_new_urgent=alert.is_urgent_news)
         self._shorten_pause()
 
     async def run(self) -> None:
@@ -81,6 +83,8 @@ class EndpointDelivery(Delivery):
                         async with asyncio.timeout(pause_s if 0 < pause_s < delivery.POLL_S else delivery.POLL_S):
                             await self._has_changed.wait()
         finally:
+            for thread in self._threads.values():
+                thread.close()
             await self._sender.close()
 
     def _note(self, key: tuple[str, str], *, is_urgent: bool, is_new_urgent: bool) -> None:
@@ -88,7 +92,6 @@ class EndpointDelivery(Delivery):
         if (thread := self._threads.get(key)) is None:
             thread = self._threads[key] = Thread(self._processor, self.name, self.subscription, self._sender, key)
             self._queues[is_urgent, False].waiting[thread] = None
-        thread.has_new_urgent |= is_new_urgent
         if is_urgent and (queue := next((one for one in self._queues.values() if thread in one.waiting), None)):
             del queue.waiting[thread]
             self._queues[True, queue.has_failed and not is_new_urgent].waiting[thread] = None
@@ -108,16 +111,16 @@ class EndpointDelivery(Delivery):
         """Give a thread its turn, and queue it again if it has messages left."""
         try:
             has_failed = await thread.take_turn(self._on_result)
-            if has_failed and thread.has_new_urgent:
+            if has_failed and any(message.is_new_urgent for message in thread.messages()):
                 has_failed = False
                 await asyncio.sleep(delivery.POLL_S)
             if left := thread.messages():
                 self._queues[any(message.due == URGENT for message in left), has_failed].waiting[thread] = None
             else:
-                del self._threads[thread.key]
-        except StoreError:
+                self._threads.pop(thread.key).close()
+        except StoreError:  # its urgency is unknown, and its turn will still respect the quiet hours
             await asyncio.sleep(delivery.POLL_S)
-            self._queues[queue.is_urgent or thread.has_new_urgent, False].waiting[thread] = None
+            self._queues[True, False].waiting[thread] = None
         del queue.started[thread]
         self._has_changed.set()
 

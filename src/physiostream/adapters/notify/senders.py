@@ -49,6 +49,9 @@ class Sender(Protocol):
     async def send(self, alert: Alert) -> None:
         """Return once the endpoint has accepted the alert, or raise a `DeliveryError`."""
 
+    def is_stuck_before(self, alert: Alert) -> bool:
+        """Return whether another alert of this one's thread may still be sent by a call that could not be ended."""
+
     async def close(self) -> None:
         """Release the sender's connections or threads."""
 

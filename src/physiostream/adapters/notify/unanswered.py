@@ -19,13 +19,13 @@ from physiostream.adapters.notify.delivery import Delivery, thread_of
 from physiostream.adapters.store.schema import StoreError
 from physiostream.monitor.alerts.lifecycle import Phase
 from physiostream.monitor.alerts.manager import OpenAlert
-from physiostream.monitor.alerts.transitions import AlertKey
-from physiostream.monitor.events import Alert, Severity
+from physiostream.monitor.events import Alert
 from physiostream.monitor.outcome import Outcome
 from physiostream.monitor.state.notes import NoteKind
 from physiostream.monitor.times import SECOND
 
-_AFTER_AN_ANSWER = ("reminder", "snooze_ended", "worse")
+_AFTER_AN_ANSWER = ("reminder", "snooze_ended")
+"""An unanswered alert can be "worse" too, so that starts a new wait only if the answer has ended the old one."""
 _STEP_MS = SECOND
 """The wall clock has stepped back if it falls this far behind the steady one between two looks."""
 
@@ -35,7 +35,6 @@ class Wait(Struct, frozen=True):
 
     episode: str
     since: int
-    level: Severity
     is_sent: bool = False
 
 
@@ -55,17 +54,15 @@ class Unanswered:
         wait = WAITS.get(store, alert.subject, key)
         if alert.why == "still_firing":  # it follows a past episode, which this subscription is not sent
             return
-        if wait and wait.episode == alert.episode and (wait.is_sent or alert.state == "resolved"):
+        if wait and wait.episode != alert.episode:
+            wait = None
+        if wait and (wait.is_sent or alert.state == "resolved"):
             if wait.is_sent:
                 self._target.post(alert, now)
             if alert.state == "resolved":
                 WAITS.put(store, alert.subject, key, None)
-        elif alert.state == "firing" and self._target.wants(alert):
-            found = self._processor.engine.alerts.find(AlertKey.of(alert))
-            new = Wait(alert.episode, now, found.level if found else alert.severity)
-            # An escalated alert is also sent as "worse" when its values catch up, though nobody has answered it.
-            if not wait or wait.episode != new.episode or (alert.why in _AFTER_AN_ANSWER and wait.level == new.level):
-                WAITS.put(store, alert.subject, key, new)
+        elif alert.state == "firing" and self._target.wants(alert) and (not wait or alert.why in _AFTER_AN_ANSWER):
+            WAITS.put(store, alert.subject, key, Wait(alert.episode, now))
 
     async def run(self) -> None:
         """Pass on the alerts whose waits are over, until the task is cancelled."""
@@ -93,7 +90,7 @@ class Unanswered:
         """Return an open alert's wait as it now stands, and send the alert if that is over."""
         alert = found.alert
         if not wait or wait.episode != alert.episode:
-            wait, step_ms = Wait(alert.episode, now, found.level), 0
+            wait, step_ms = Wait(alert.episode, now), 0
         if wait.is_sent:
             return wait
         if found.phase is not Phase.FIRING or not self._target.wants(alert):

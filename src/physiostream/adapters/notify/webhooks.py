@@ -67,6 +67,10 @@ class WebhookSender(Endpoint):
         }
         await self.request("POST", content=body, headers=headers)
 
+    def is_stuck_before(self, alert: Alert) -> bool:
+        """Return False, since a request ends with its attempt."""
+        return False
+
 
 def retry_after_s(headers: httpx.Headers) -> float:
     """Return the seconds that Retry-After asks for, or 0. A date counts from the answer's own Date, if it has one."""
