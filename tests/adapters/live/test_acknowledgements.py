@@ -171,6 +171,28 @@ def test_watch_starts_with_what_is_firing_and_fills_in_what_it_missed(site):
     assert shown(site.heard("recent")[-1]) == [alert["id"] for alert in site.lows()[before:]]
 
 
+def test_history_is_not_shown_after_a_newer_live_change(site):
+    site.measure(50, 120)
+    stale, catch_up = site.heard("recent")[-1], CatchUp()
+    assert catch_up.news(low := site.measure(35)) == [low]
+    for recent in (stale, site.heard("recent")[-1]):
+        assert [alert for alert in catch_up.news(recent) if alert["rule"] == "glucose_low"] == []
+
+
+async def test_the_client_yields_no_history_after_a_newer_live_change(site, monkeypatch):
+    async def arrive(decoders):
+        for topic, event in [("alerts/+/+", low), ("recent/+", stale), ("alerts/+/+", site.measure(120))]:
+            for one in decoders[f"physio/{topic}"](json.dumps(event).encode()):
+                yield one
+
+    site.measure(50, 120)
+    stale, low = site.heard("recent")[-1], site.measure(35)
+    monkeypatch.setattr(client_module.Connection, "run", lambda _: asyncio.Event().wait())
+    async with Client() as client:
+        monkeypatch.setattr(client, "_listen", arrive)
+        assert [alert.value async for alert in client.alerts() if alert.rule == "glucose_low"] == [35, 120]
+
+
 @pytest.mark.parametrize(
     ("account", "allowed"),
     [

@@ -4,6 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from physiostream.adapters.client.decoding import decode_alert, decode_recent
+from physiostream.adapters.client.live_changes import LiveChanges
 from physiostream.adapters.client.spool import Spool
 from physiostream.monitor.events import Alert, Record
 
@@ -14,7 +15,7 @@ class CatchUp:
     def __init__(self) -> None:
         self.has_been_away = False
         """Until this is set, the changes in a subject's first `recent` message are from before the start."""
-        self._seen, self._subjects = Spool(None), set[str]()
+        self._seen, self._subjects, self._live = Spool(None), set[str](), LiveChanges()
 
     def news(self, event: Record) -> list[Record]:
         """Return the events to show for one that has arrived."""
@@ -22,12 +23,14 @@ class CatchUp:
             return [event]
         try:
             if event["type"] == "alert":
-                return [event] if self._unseen(decode_alert(msgspec.json.encode(event))) else []
+                self._live.add(alert := decode_alert(msgspec.json.encode(event))[0])
+                return [event] if self._unseen([alert]) else []
             recent = decode_recent(msgspec.json.encode(event))
         except msgspec.ValidationError:
             return [event]
         is_history = not self.has_been_away and recent.subject not in self._subjects
-        missed = self._unseen(recent.alerts())
+        outdated = self._live.outdated(history := recent.alerts())
+        missed = [alert for alert in self._unseen(history) if alert.id not in outdated]
         return [
             msgspec.to_builtins(alert) for alert in ([one.plain() for one in recent.firing] if is_history else missed)
         ]

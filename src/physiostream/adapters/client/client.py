@@ -19,6 +19,7 @@ from physiostream.adapters.client.decoding import (
     decode_recent,
     decode_recent_alerts,
 )
+from physiostream.adapters.client.live_changes import LiveChanges
 from physiostream.adapters.client.sender import Sender
 from physiostream.adapters.client.spool import Refusal, Spool
 from physiostream.adapters.errors import UserError
@@ -110,15 +111,22 @@ class Client:
 
         An alert counts as seen only when the next one is asked for.
         """
-        whose, topics = _level(subject), self._settings.topics
-        decoders = {
-            topics.event("recent", whose): decode_recent_alerts,
-            topics.event("alert", whose, "+"): decode_alert,
-        }
+        whose, topics, live = _level(subject), self._settings.topics, LiveChanges()
+
+        def from_history(payload: bytes) -> list[tuple[Alert, bool]]:
+            outdated = live.outdated(history := decode_recent_alerts(payload))
+            return [(alert, alert.id not in outdated) for alert in history]
+
+        def from_live(payload: bytes) -> list[tuple[Alert, bool]]:
+            live.add(alert := decode_alert(payload)[0])
+            return [(alert, True)]
+
+        decoders = {topics.event("recent", whose): from_history, topics.event("alert", whose, "+"): from_live}
         async with aclosing(self._listen(decoders)) as changes:
-            async for alert in changes:
+            async for alert, is_news in changes:
                 if not self._spool.has_seen(whose, alert):
-                    yield alert
+                    if is_news:
+                        yield alert
                     self._spool.mark_seen(whose, alert)
 
     async def acknowledge(self, alert: Alert) -> bool:

@@ -31,7 +31,7 @@ class MqttPublisher:
         self._nodes, self._client_id, self._will = mqtt_nodes(config), client_id, will
         self._outbox_messages: deque[_Message] = deque()
         self._events: deque[_Message] = deque()
-        self._retained: OrderedDict[str, bytes] = OrderedDict()
+        self._retained: OrderedDict[str, _Message] = OrderedDict()
         self._has_work, self._is_connected, self._unconfirmed = asyncio.Event(), False, 0
 
     @property
@@ -44,11 +44,11 @@ class MqttPublisher:
         return not (self._outbox_messages or self._events or self._retained)
 
     def publish(self, topic: str, payload: bytes, retain: bool, on_sent: OnSent = None) -> None:
-        """Queue a message, or drop it if there is no connection. A message with `on_sent` is from the outbox."""
+        """Queue a message, or drop it if there is no connection. The outbox retains only empty messages."""
         if not self._is_connected:
             return
-        if retain and on_sent is None:
-            self._retained[topic] = payload
+        if retain and (payload or on_sent is None):
+            self._retained[topic] = topic, payload, retain, on_sent
         else:
             self._retained.pop(topic, None)
             (self._outbox_messages if on_sent else self._events).append((topic, payload, retain, on_sent))
@@ -117,7 +117,7 @@ class MqttPublisher:
     def _next(self) -> _Message:
         if queue := self._outbox_messages or self._events:
             return queue.popleft()
-        return *self._retained.popitem(last=False), True, None
+        return self._retained.popitem(last=False)[1]
 
 
 async def _briefly_await(condition: Callable[[], bool]) -> None:

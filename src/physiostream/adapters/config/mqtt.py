@@ -30,7 +30,7 @@ class Account(Options):
     role: Literal["device", "reader", "pager", "full"] = "device"
     """A pager is a reader that may also acknowledge alerts."""
     subject: str | None = None
-    """A device sends for this subject, by default the account's name. A pager with one answers only for it."""
+    """A device sends for this subject, by default the account's name. A reader or pager is limited to it."""
     topics: tuple[str, ...] = ()
     """The account may also write to these topic filters, which suits a device with topics of its own."""
 
@@ -98,7 +98,8 @@ class MqttSettings(Options):
         if self.key_file and not self.cert_file:
             raise ValueError("key_file needs cert_file")
         for name, account in self.accounts.items():
-            if account.role == "device" and not SUBJECT_ID.fullmatch(account.subject or name):
+            subject = account.subject or name if account.role == "device" else account.subject
+            if account.role != "full" and subject is not None and not SUBJECT_ID.fullmatch(subject):
                 raise ValueError(f"accounts.{name} needs a subject of 1 to 64 letters, digits, - and _")
         return self
 

@@ -97,8 +97,8 @@ class OutboxPublisher:
                 self._has_unsent = True
                 return
 
-    def resend(self) -> set[str]:
-        """Send again what has gone unconfirmed for too long, and return whose messages those are."""
+    def resend(self) -> None:
+        """Send again what has gone unconfirmed for too long."""
         now = time.monotonic()
         overdue = [key for key, thread in self._threads.items() if thread.sends and thread.is_due(now)]
         if overdue and not self._has_warned and self._transport.can_publish:
@@ -107,7 +107,6 @@ class OutboxPublisher:
         self._send(overdue)
         self._has_warned = self._has_warned and bool(self._threads)
         self.is_behind = any(1 < thread.sends < _SENT_ALONE for thread in self._threads.values())
-        return {key[0] for key in overdue}
 
     def _read(self) -> None:
         for message in self._outbox.each_due(MQTT, END, self._last_read):

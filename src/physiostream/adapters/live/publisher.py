@@ -7,6 +7,7 @@ from itertools import islice
 import msgspec
 import numpy as np
 
+from physiostream.adapters.live.confirmed_topics import ConfirmedTopics
 from physiostream.adapters.live.outbox_publisher import OutboxPublisher
 from physiostream.adapters.live.processor import Processor
 from physiostream.adapters.live.transport import Transport
@@ -32,6 +33,7 @@ class Publisher:
         """These retained topics are out of date, by subject and name. None means that the store has the reading."""
         self._recent: set[str] = set()
         self._unrefreshed: Iterator[str] = iter(())
+        self._status, self._recent_topics = ConfirmedTopics(transport), ConfirmedTopics(transport)
         self.outbox = OutboxPublisher(processor.store, transport, self._topics.root)
 
     def on_connect(self) -> None:
@@ -41,7 +43,7 @@ class Publisher:
 
     def status(self, state: str, **more: str) -> None:
         """Publish the engine's state on the retained status topic."""
-        self._transport.publish(self._topics.status, _encode({"state": state, **more}), retain=True)
+        self._status.publish(self._topics.status, _encode({"state": state, **more}))
 
     def announce(self, outcome: Outcome) -> None:
         """Publish a committed outcome. Its alerts are sent from the outbox, and only its newest readings are sent."""
@@ -81,8 +83,11 @@ class Publisher:
                     self._readings.setdefault((subject, name), None)
 
     def resend(self) -> None:
-        """Send unconfirmed alerts again. The broker may have discarded their subjects' recent alerts too."""
-        self._recent |= self.outbox.resend()
+        """Send unconfirmed alerts again, and then the status and the recent alerts."""
+        self.outbox.resend()
+        self._status.resend()
+        if not (self._recent or self.outbox.is_behind):  # or else what waits may be out of date, or take alerts' quota
+            self._recent_topics.resend()
 
     def flush(self) -> None:
         """Publish the alerts, and then the retained topics for as long as the transport has room."""
@@ -90,10 +95,10 @@ class Publisher:
         self.outbox.flush()
         if self.outbox.is_behind:
             return
-        while self._readings and transport.can_publish:
-            self._publish_readings(list(islice(self._readings, _READINGS_AT_ONCE)))
         while self._recent and transport.can_publish:
             self._publish_recent(self._recent.pop())
+        while self._readings and transport.can_publish:
+            self._publish_readings(list(islice(self._readings, _READINGS_AT_ONCE)))
 
     def _send(self, event: Reject | Receipt | Revised | Notice) -> None:
         self._transport.publish(
@@ -116,7 +121,8 @@ class Publisher:
 
     def _publish_recent(self, subject: str) -> None:
         """Publish what a subscriber that was away needs: the alerts that are firing now, and the last changes."""
-        store = self._processor.store
+        store, topic = self._processor.store, self._topics.event("recent", subject)
+        self._recent_topics.forget(topic)  # the subject may have been erased
         if changes := store.recent_alerts(subject, RECENT_ALERTS):
             firing = [
                 msgspec.to_builtins(found.alert) | {"phase": found.phase}
@@ -126,4 +132,4 @@ class Publisher:
             body: Record = {"type": "recent", "subject": subject, "firing": firing, "changes": changes}
             if len(changes) == RECENT_ALERTS:
                 body["earlier_urgent"] = store.urgent_endings(subject, RECENT_ALERTS, EARLIER_ALERTS)
-            self._transport.publish(self._topics.event("recent", subject), _encode(body), retain=True)
+            self._recent_topics.publish(topic, _encode(body))

@@ -4,6 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+TEST_SUBJECT = "_test"
+"""This is the subject of a test alert. No person can have this id."""
+
 
 @dataclass(slots=True)
 class Incoming:
@@ -58,7 +61,7 @@ class Transport(Protocol):
     ) -> None:
         """Send at QoS 1. `on_sent` is called once the broker has it, which may be never.
 
-        A message with `on_sent` is from the outbox. It is taken even without room, and goes ahead of the others.
+        A message with `on_sent` is taken even without room. One from the outbox goes ahead of the others.
         """
 
     def pause(self) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from physiostream.adapters.store.broker_queues import SESSION
 from physiostream.adapters.store.delivery_status import STATUSES, Status
 from physiostream.adapters.store.outbox import MQTT, Outbox
 from physiostream.adapters.store.reader import Reader
@@ -12,6 +13,8 @@ from physiostream.monitor.times import stamp
 
 COLUMNS = ("subscription", "waiting", "last_delivery", "failing_since", "dropped", "error")
 HEARTBEAT, BROKER = "_heartbeat", "_broker"
+_CLIENTS_NAMED = 5
+"""More of the embedded broker's clients than this are summed up, so that they do not bury the open alerts."""
 
 
 def statuses(reader: Reader) -> dict[str, Status]:
@@ -40,3 +43,22 @@ def deliveries(reader: Reader) -> Iterator[Record]:
             "dropped": status.dropped,
             "error": status.error or outbox.last_error(name),
         }
+
+
+def problems(reader: Reader) -> Iterator[str]:
+    """Yield a line for each delivery that waits, fails or has given up alerts."""
+    found = [one for one in deliveries(reader) if one["waiting"] or one["error"] or one["dropped"]]
+    clients = [one for one in found if one["subscription"].startswith(SESSION)]
+    if len(clients) > _CLIENTS_NAMED:
+        found = [one for one in found if not one["subscription"].startswith(SESSION)]
+        waiting, dropped = (sum(one[column] for one in clients) for column in ("waiting", "dropped"))
+        yield (
+            f"delivery to {len(clients)} MQTT clients: {waiting} waiting, {dropped} given up so far;"
+            " see `alerts list --deliveries`"
+        )
+    for one in found:
+        if one["waiting"] or one["error"]:
+            error = f"; last error: {one['error']}" if one["error"] else ""
+            yield f"delivery to {one['subscription']}: {one['waiting']} waiting{error}"
+        if one["dropped"]:
+            yield f"delivery to {one['subscription']}: {one['dropped']} given up so far; see the log"

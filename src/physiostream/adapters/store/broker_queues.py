@@ -52,10 +52,16 @@ class BrokerQueues(Outbox):
         row = alert.subject, alert.topic, alert.body, int(_URGENT not in alert.body)
         self._database.write_many(f"{_INSERT} VALUES (?, ?, ?, ?, ?)", [(channel, *row) for channel in channels])
 
-    def copy_unconfirmed(self, topic: str, channel: str) -> None:
-        """Queue on a session's channel the alerts of a subscription's topic that nobody has confirmed."""
-        sql = f"{_INSERT} SELECT ?, subject, topic, body, due FROM outbox WHERE channel = ? ORDER BY number"
-        self._database.write(sql, channel, TOPIC + topic)
+    def copy_unconfirmed(self, topic: str, channel: str, subjects: Sequence[str] = ()) -> None:
+        """Queue on a session's channel a subscription's alerts that nobody has confirmed, of `subjects` or of all."""
+        whose = f"AND subject IN ({', '.join('?' * len(subjects))})" if subjects else ""
+        sql = f"{_INSERT} SELECT ?, subject, topic, body, due FROM outbox WHERE channel = ? {whose} ORDER BY number"
+        self._database.write(sql, channel, TOPIC + topic, *subjects)
+
+    def depths_of(self, *, urgent: bool) -> dict[str, int]:
+        """Return how many urgent alerts, or how many others, wait on each of the broker's channels."""
+        sql = "SELECT channel, count(*) FROM outbox WHERE due = ? GROUP BY channel"
+        return dict(self._database.read(sql, int(not urgent)))
 
     def confirm(self, numbers: Sequence[int]) -> set[str]:
         """Delete sessions' copies, and their originals on topics' channels. Return the channels that this shortened."""

@@ -11,6 +11,7 @@ from amqtt.mqtt.pingresp import PingRespPacket
 from amqtt.mqtt.puback import PubackPacket
 from engines import EngineProcess
 from mqtt_support import until, wire
+from subscribers import alert
 from support import free_port
 
 from physiostream.adapters import clock
@@ -18,7 +19,7 @@ from physiostream.adapters.config.load import Config
 from physiostream.adapters.config.mqtt import MqttSettings
 from physiostream.adapters.mqtt.embedded import durable, routing, session
 from physiostream.adapters.notify.delivery_check import try_all
-from physiostream.adapters.notify.status import deliveries
+from physiostream.adapters.notify.status import deliveries, problems
 from physiostream.adapters.runtime.runner import live_engine
 from physiostream.adapters.store.broker_queues import SESSIONS
 from physiostream.adapters.store.outbox import MQTT
@@ -53,6 +54,11 @@ class Ward:
                 self.processor.outbox.add(MQTT, subject, topic, body.encode())
 
         self.commit(write)
+
+    def change(self, name, **fields):
+        """Commit and publish an alert of p01, and then a `recent` that names it."""
+        self.service._commit_ack_publish(lambda now: Outcome(events=[alert(name, **fields)]))
+        self.service._transport.publish("physio/recent/p01", b'{"id": "up to %b"}' % name.encode(), retain=True)
 
     def shown(self, column="waiting"):
         self.commit()
@@ -295,3 +301,76 @@ async def test_a_pager_can_return_to_a_full_broker(ward):
         await ward.subscribe_and_leave()
         async with ward.pager("device"), ward.pager("another") as another, ward.pager() as pager:
             assert (another.connack.return_code, pager.connack.return_code) == (3, 0)
+
+
+@pytest.mark.parametrize("is_retained", [True, False])
+async def test_history_that_waits_goes_ahead_of_its_subjects_newer_alert(ward, monkeypatch, is_retained):
+    monkeypatch.setattr(session, "IN_FLIGHT", 1)
+    async with ward.running(), ward.pager(clean=True) as pager:
+        publish = ward.service._transport.publish
+        publish("physio/recent/p00", b'{"id": "other"}', retain=True)
+        if is_retained:
+            publish("physio/recent/p01", b'{"id": "history"}', retain=True)
+        await pager.subscribe("physio/recent/+")
+        blocking = await sent_to(pager)
+        await pager.subscribe(ALERTS)
+        if not is_retained:
+            publish("physio/recent/p01", b'{"id": "history"}', retain=True)
+        ward.change("low")
+        ward.change("lower")
+        assert ids(await sent_to(pager)) == ["history", "low", "lower"]
+        assert ids(await confirm(pager, blocking)) == ["up to lower"]
+
+
+async def test_unconfirmed_history_is_not_sent_again_after_a_newer_alert(ward):
+    async with ward.running():
+        async with ward.pager() as pager:
+            await pager.subscribe("physio/recent/+")
+            await pager.subscribe(ALERTS)
+            ward.change("over", state="resolved")
+            await confirm(pager, (await sent_to(pager))[:1])
+            await leave(pager)
+        ward.change("low")
+        async with ward.pager() as pager:
+            assert ids(await sent_to(pager)) == ["low", "up to low"]
+
+
+@pytest.mark.parametrize("role", ["pager", "reader"])
+async def test_an_account_with_a_subject_reads_only_that_person_and_outlasts_a_denied_ack(ward, role, caplog):
+    async with ward.running(f'{SUBSCRIPTION}[mqtt.accounts.a]\npassword = "a"\nrole = "{role}"\nsubject = "p01"'):
+        for subject in ("p01", "p02"):
+            ward.alert(f"waited {subject}", topic=WARD, subject=subject)
+            ward.service._transport.publish(
+                f"physio/out/{subject}/hsi", b'{"id": "%b"}' % subject.encode(), retain=True
+            )
+        async with ward.pager(account="a") as pager:
+            await pager.subscribe("#")
+            assert ids(one for one in await sent_to(pager) if "status" not in one.topic_name) == ["waited p01", "p01"]
+            pager.publish("physio/ack/p02", b'{"id": "x"}')
+            assert [type(one) for one in await sent_to(pager)] == [PubackPacket]
+            for subject in ("p02", "p01", "_cohort"):
+                for topic in (WARD, f"physio/alerts/{subject}/low"):
+                    ward.alert(subject, topic=topic, subject=subject)
+            assert ids(await sent_to(pager)) == ["p01", "p01", "_cohort", "_cohort"]
+        assert ward.shown("dropped") == {} and not ward.processor.health.rejects
+    assert "ignored 'physio/ack/p02'" in caplog.text
+
+
+async def test_abandoned_sessions_share_a_bound_that_costs_no_pager_an_alert(ward, monkeypatch):
+    monkeypatch.setitem(durable.IN_ALL, "never confirmed", 12)
+    monkeypatch.setattr(durable, "TRIM_EVERY", 1)
+    async with ward.running(), ward.pager("present") as present:
+        async with ward.pager() as pager:
+            await pager.subscribe(ALERTS)
+            ward.alert("first")
+            await confirm(pager, await sent_to(pager))
+            await leave(pager)
+        await present.subscribe(ALERTS)
+        for number in range(6):
+            await ward.subscribe_and_leave(f"tab{number}")
+        ward.alert(*range(20))
+        assert list(ward.shown().values()) == [20, 20, *[2] * 6]
+        (line,) = problems(ward.processor.store)
+        assert "8 MQTT clients: 52 waiting, 108 given up" in line
+        async with ward.pager("tab0") as tab:
+            assert ids(await sent_to(tab)) == [18, 19]

@@ -8,13 +8,16 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 from brokers import Mosquitto
 from mqtt_support import until
-from subscribers import NO_TRACKS, alert, commit_alerts
+from subscribers import NO_TRACKS, alert, commit_alerts, glucose
 
+from physiostream.adapters import clock
 from physiostream.adapters.cluster import publisher
 from physiostream.adapters.config.load import Config
-from physiostream.adapters.live import outbox_publisher, service
+from physiostream.adapters.live import confirmed_topics, outbox_publisher, service
 from physiostream.adapters.live.processor import Processor
+from physiostream.adapters.live.transport import Incoming
 from physiostream.adapters.mqtt.remote import connection, transport
+from physiostream.adapters.notify.delivery_check import try_all
 from physiostream.adapters.runtime.runner import _transport, in_background
 from physiostream.adapters.store.delivery_status import status_of
 from physiostream.adapters.store.outbox import MQTT
@@ -168,3 +171,24 @@ async def test_only_a_session_that_was_there_is_logged_as_lost(tmp_path, relay, 
     relay.broker.start()
     async with engine(tmp_path, relay):
         assert caplog.text.count("has lost the engine's session") == 1
+
+
+@pytest.mark.parametrize("topic", [b"physio/status", b"physio/recent/p01"])
+async def test_a_discarded_status_or_recent_is_sent_until_it_is_confirmed(tmp_path, relay, monkeypatch, topic):
+    monkeypatch.setattr(confirmed_topics, "RESEND_S", 0.02)
+    sends = []
+    relay.discards = lambda body: body[2:].startswith(topic) and not sends.append(body) and len(sends) < 3
+    async with engine(tmp_path, relay) as (_, broker):
+        running = broker._listener
+        running.on_messages([Incoming("physio/in/p01", json.dumps(glucose(40, clock.now())).encode())])
+        await until(lambda: len(sends) >= 3)
+        await until(lambda: not (running._publisher._status._waiting or running._publisher._recent_topics._waiting))
+        assert b"online" in sends[-1] or b"glucose_low" in sends[-1]
+
+
+async def test_a_brokers_puback_alone_does_not_count_as_a_test_alert_sent(tmp_path, relay, caplog):
+    async with engine(tmp_path, relay):
+        config = Config.model_validate({"subscriptions": {"ward": {"topic": "ward/pager"}}})
+        (tested,) = await try_all(config, ["ward"], tmp_path / "data")
+    assert (tested["result"], tested["error"]) == ("unverified", None)
+    assert "only the broker's PUBACK" in caplog.text

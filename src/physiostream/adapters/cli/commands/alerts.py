@@ -50,12 +50,8 @@ def list_alerts(
             show(found, style, listings.OPEN_COLUMNS)
         else:
             log.info("no alert is open")
-        for one in status.deliveries(reader):
-            if one["waiting"] or one["error"]:
-                error = f"; last error: {one['error']}" if one["error"] else ""
-                log.warning("delivery to %s: %d waiting%s", one["subscription"], one["waiting"], error)
-            if one["dropped"]:
-                log.warning("delivery to %s: %d given up so far; see the log", one["subscription"], one["dropped"])
+        for problem in status.problems(reader):
+            log.warning("%s", problem)
 
 
 @alerts.command()

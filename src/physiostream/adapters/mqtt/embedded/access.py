@@ -9,7 +9,9 @@ from paho.mqtt.matcher import MQTTMatcher
 
 from physiostream.adapters.config.mqtt import Account, MqttSettings
 from physiostream.adapters.errors import UserError
-from physiostream.monitor.topics import Topics
+from physiostream.adapters.live.transport import TEST_SUBJECT
+from physiostream.monitor.alerts.transitions import COHORT
+from physiostream.monitor.topics import EVENT_LEVELS, Topics
 
 
 def filter_tree() -> Any:
@@ -32,7 +34,10 @@ class Filters:
 class Rights:
     """These rights say which topics one account may write and read."""
 
-    def __init__(self, name: str, account: Account, topics: Topics, inputs: Sequence[str]) -> None:
+    def __init__(
+        self, name: str, account: Account, topics: Topics, inputs: Sequence[str], shared: Sequence[str] = ()
+    ) -> None:
+        """`shared` has the subscriptions' topics, each of which may carry anybody's alerts."""
         self.name = name
         self._prefix = topics.root
         self._own_inputs = Filters(topic for topic in inputs if topic.startswith(self._prefix))
@@ -41,12 +46,25 @@ class Rights:
         acks = {"pager": [topics.ack(account.subject or "#")], "full": [topics.ack("#")]}.get(account.role, [])
         self._under_ack, self._acks = topics.under_ack, Filters(acks)
         self._writes = Filters([*writes, *account.topics])
-        own = {topics.event("receipt", subject), topics.event("reject", subject), topics.status}
-        self._reads = own if account.role == "device" else None
+        self.subjects: tuple[str, ...] = ()
+        """If there are any, the account receives only these subjects' alerts, on whatever topic."""
+        self._reads: set[str] | Filters | None = None
+        if account.role == "device":
+            self._reads = {topics.event("receipt", subject), topics.event("reject", subject), topics.status}
+        elif account.subject and account.role != "full":
+            self.subjects = subject, COHORT, TEST_SUBJECT
+            own = [topics.samples(subject, "#"), topics.ack(subject)]
+            own += [topics.event(kind, subject, "#") for kind in EVENT_LEVELS]
+            cohort = topics.event("alert", COHORT, "#"), topics.event("recent", COHORT)
+            self._reads = Filters([*own, *cohort, topics.status, *shared])
+
+    def is_ack(self, topic: str) -> bool:
+        """Return whether the topic is for acknowledgements, whoever may write it."""
+        return topic.startswith(self._under_ack)
 
     def may_write(self, topic: str) -> bool:
         """Return whether the account may publish here. Under the prefix, only input and acknowledgements are open."""
-        if topic.startswith(self._under_ack):  # only a role allows it, however wide the account's own filters are
+        if self.is_ack(topic):  # only a role allows it, however wide the account's own filters are
             return topic in self._acks
         return topic in self._writes and (not topic.startswith(self._prefix) or topic in self._own_inputs)
 
@@ -54,12 +72,18 @@ class Rights:
         """Return whether the account may receive this topic. Devices get only status, receipts and rejects."""
         return self._reads is None or topic in self._reads
 
+    def covers(self, subject: str) -> bool:
+        """Return whether the account may receive this subject's alerts, on a topic that it may read."""
+        return not self.subjects or subject in self.subjects
+
 
 class Accounts:
     """This class checks clients' credentials. If the config has no accounts, anybody may connect."""
 
-    def __init__(self, settings: MqttSettings, inputs: Sequence[str]) -> None:
-        self._rights = {name: Rights(name, each, settings.topics, inputs) for name, each in settings.accounts.items()}
+    def __init__(self, settings: MqttSettings, inputs: Sequence[str], shared: Sequence[str] = ()) -> None:
+        self._rights = {
+            name: Rights(name, each, settings.topics, inputs, shared) for name, each in settings.accounts.items()
+        }
         self._anyone = None if self._rights else Rights("", Account(role="full"), settings.topics, inputs)
         self._passwords = {name: _password(name, account) for name, account in settings.accounts.items()}
         self._certificates = bool(settings.listen_tls and settings.listen_tls.client_ca_file)

@@ -38,10 +38,12 @@ class EmbeddedBroker:
 
     def __init__(self, settings: MqttSettings, topics: Sequence[str], processor: Processor | None = None) -> None:
         """With a `processor`, sessions are kept in its store, and the broker takes the alerts from its outbox."""
-        self._settings, self._log, accounts = settings, QuietLog(), Accounts(settings, topics)
+        subscriptions = processor.config.subscriptions.values() if processor else ()
+        accounts = Accounts(settings, topics, [one.topic for one in subscriptions if one.topic])
+        self._settings, self._log, self._under_recent = settings, QuietLog(), settings.topics.event("recent", "")
         self._inbox = Inbox(lambda messages: self._listener.on_messages(messages), self._hang_up)
         self._router = DurableRouter(processor, accounts, self._log) if processor else Router(self._log)
-        reserved = RESERVED_FILES + FILES_A_SUBSCRIPTION * (len(processor.config.subscriptions) if processor else 0)
+        reserved = RESERVED_FILES + FILES_A_SUBSCRIPTION * len(subscriptions)
         self._server = Server(self._serve, settings.max_connections, reserved, self._log)
         self._broker = BrokerState(accounts, Filters(topics), self._inbox, self._router, self._server, self._log, {})
 
@@ -86,7 +88,7 @@ class EmbeddedBroker:
         """Queue a message in memory, and call `on_sent`. Alerts do not come this way: see `DurableRouter`."""
         if not self._server.is_listening:
             return
-        message = Message(topic, payload, 1)
+        message = Message(topic, payload, 1, False, topic.startswith(self._under_recent))
         if retain:
             self._router.retain(message)
         self._router.route(message)

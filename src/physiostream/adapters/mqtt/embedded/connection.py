@@ -254,15 +254,21 @@ class ClientConnection:
                 self.session.unreleased[packet_id] = ack
             if ack.ready:
                 self._has_output.set()
-        self._accept(Message(topic, payload, min(qos, 1)), retain, ack, is_input)
+        if is_input is not None:
+            self._accept(Message(topic, payload, min(qos, 1)), retain, ack, is_input)
 
-    def _is_input(self, topic: str) -> bool:
-        """Return whether the topic is the engine's input.
+    def _is_input(self, topic: str) -> bool | None:
+        """Return whether the topic is the engine's input, or None if its message must be confirmed and ignored.
 
         A topic that this client may not write closes the connection, since a PUBACK would say that it was stored.
+        An acknowledgement does not: a pager would resend it at each reconnection, and so lose its own alerts.
         """
         if topic not in self._known_topics:
-            if not _fits(TOPIC, topic) or not self.session.rights.may_write(topic):
+            rights = self.session.rights
+            if rights.is_ack(topic) and not rights.may_write(topic):
+                self._broker.log.warning("ignored %.100r: the account %r may not acknowledge it", topic, rights.name)
+                return None
+            if not _fits(TOPIC, topic) or not rights.may_write(topic):
                 raise RefusalError(f"it may not publish to {topic[:100]!r}")
             if len(self._known_topics) >= 10_000:
                 self._known_topics.clear()

@@ -7,6 +7,7 @@ noted in memory, and written by the next one.
 
 import asyncio
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -34,10 +35,12 @@ from physiostream.monitor.times import END
 
 ALERT_SESSIONS = 5000
 """This many persistent sessions may receive alerts. One more is refused, so that no flood can displace a pager."""
-URGENT_ALERTS, OTHER_ALERTS, OTHER_ALERTS_IN_ALL = 10_000, 50_000, 1_000_000
+URGENT_ALERTS, OTHER_ALERTS = 10_000, 50_000
 """A channel keeps this many of each, so that subscribers that never return do not fill the disk."""
-TRIM_EVERY = 1000
-"""The channels are counted and trimmed after this many new alerts, since counting reads the whole outbox."""
+IN_ALL = {"present": 500_000, "away": 200_000, "never confirmed": 50_000}
+"""Each group of channels shares this many urgent alerts, and as many others, so abandoned sessions cost no pager."""
+TRIM_EVERY, COPIES_AN_ALERT = 1000, 50
+"""Counting reads the whole outbox, so channels are trimmed only after this many alerts. Many copies count as more."""
 DAYS_AWAY = 30
 """A session ends after this long away. Only the engine's running time counts, so no step of the clock can end one."""
 HOUR_S = 3600
@@ -68,7 +71,7 @@ class AlertQueue:
     """An alert queue sends one session's channel of the outbox, in order."""
 
     def __init__(self, router: "DurableRouter", session: Session) -> None:
-        self._router, self._session = router, session
+        self._router, self._session, self._rights = router, session, session.rights
         self.channel = session_channel(*session.key)
         self.has_more = False
         self.in_flight: dict[int, int] = {}
@@ -96,9 +99,10 @@ class AlertQueue:
                     self.has_more = True
                     return bytes(packets)
                 self._position = alert.number
-                if not self._session.rights.may_read(alert.topic):
+                if not (self._rights.may_read(alert.topic) and self._rights.covers(alert.subject)):
                     changes.forbidden[alert.number] = self.channel
                 elif alert.number not in changes.confirmed:
+                    packets += self._session.history_packet(self._router.scheme.event("recent", alert.subject))
                     packets += self._packet(alert.topic, alert.body, packet_id)
         return bytes(packets)
 
@@ -127,6 +131,7 @@ class DurableRouter(Router):
         super().__init__(quiet_log)
         self._processor, self._store, self._accounts = processor, processor.store, accounts
         self.queues, self.changes = BrokerQueues(processor.store.database), Changes()
+        self.scheme = processor.config.mqtt.topics
         self._topics = {one.topic for one in processor.config.subscriptions.values() if one.topic}
         self._alert_queues: dict[Session, AlertQueue] = {}
         self._hours_away: dict[Session, int] = {}
@@ -228,9 +233,10 @@ class DurableRouter(Router):
 
     def _brings_alerts(self, session: Session, topic_filter: str) -> bool:
         """Return whether the filter matches a subscription's topic or some alert's, which the session may read."""
-        topics, wanted = self._processor.config.mqtt.topics, Filters([topic_filter])
+        topics, wanted = self.scheme, Filters([topic_filter])
         levels = [*topic_filter.split("/")[topics.root.count("/") + 1 :], "+", "+"]
-        subject, rule = ("any" if level in "+#" else level for level in levels[:2])
+        anybody = next(iter(session.rights.subjects), "any")
+        subject, rule = (anybody if level in "+#" else level for level in levels[:2])
         examples = topics.event("alert", subject, rule), *self._topics
         return any(topic in wanted and session.rights.may_read(topic) for topic in examples)
 
@@ -279,7 +285,7 @@ class DurableRouter(Router):
                 save(self._store, channel, None)
                 self._count_dropped(channel, dropped, cause, counted_under=MQTT)
         for topic, session in changes.new_subscribers:
-            self.queues.copy_unconfirmed(topic, self._queue_of(session).channel)
+            self.queues.copy_unconfirmed(topic, self._queue_of(session).channel, session.rights.subjects)
             self._set_error(TOPIC + topic, None, now)
             changes.woken.add(session)
         for session in changes.sessions:
@@ -292,7 +298,7 @@ class DurableRouter(Router):
     def _distribute(self, now: int) -> None:
         errors: dict[str, str | None] = {}
         for alert in self.queues.take_new():
-            sessions = self.subscribers(alert.topic)
+            sessions = [one for one in self.subscribers(alert.topic) if one.rights.covers(alert.subject)]
             channels = [self._queue_of(session).channel for session in sessions]
             if alert.topic in self._topics:
                 channels.append(TOPIC + alert.topic)
@@ -300,7 +306,9 @@ class DurableRouter(Router):
             if channels:
                 self.queues.add_copies(channels, alert)
                 self.changes.woken.update(sessions)
-                self._until_trim -= 1
+                self._until_trim -= 1 + len(channels) // COPIES_AN_ALERT
+                if self._until_trim <= 0:  # at once, since the file keeps the size of its fullest moment
+                    self._trim()
         errors |= {one.alerts.channel: self._obstacle(one) for one in self.changes.woken if one.alerts and not one.wake}
         for channel, error in errors.items():
             self._set_error(channel, error, now)
@@ -318,12 +326,14 @@ class DurableRouter(Router):
 
     def _trim(self) -> None:
         self._until_trim = TRIM_EVERY
-        depths = {channel: depth for channel, depth in self.queues.depths().items() if self.owns(channel)}
-        is_crowded = sum(depths.values()) > OTHER_ALERTS_IN_ALL
-        share = min(OTHER_ALERTS, OTHER_ALERTS_IN_ALL // len(depths)) if is_crowded else OTHER_ALERTS
-        for channel, depth in depths.items():
-            for urgent, keep in ((True, URGENT_ALERTS), (False, share)):
-                if depth > keep:
+        away = {queue.channel for session, queue in self._alert_queues.items() if not session.wake}
+        groups = {one: "away" if status_of(self._store, one).delivered_at else "never confirmed" for one in away}
+        for urgent, most in ((True, URGENT_ALERTS), (False, OTHER_ALERTS)):
+            depths = {one: depth for one, depth in self.queues.depths_of(urgent=urgent).items() if self.owns(one)}
+            for group, room in IN_ALL.items():
+                own = {one: depth for one, depth in depths.items() if groups.get(one, "present") == group}
+                keep = _fair_share(own.values(), room, most)
+                for channel in (one for one, depth in own.items() if depth > keep):
                     dropped = self.queues.trim_by_urgency(channel, keep, urgent=urgent)
                     self._count_dropped(channel, dropped, "too many wait, so the oldest make way")
 
@@ -331,3 +341,16 @@ class DurableRouter(Router):
         if count:
             count_dropped(self._store, channel if counted_under is None else counted_under, count)
             self._log.warning(f"dropped %d alerts for %.100s: {cause}", count, channel)
+
+
+def _fair_share(depths: Collection[int], room: int, most: int) -> int:
+    """Return how many alerts, up to `most`, each queue may keep. What the short ones do not use goes to the rest.
+
+    >>> _fair_share([1, 50, 90], 61, 80), _fair_share([1, 90], 100, 80)
+    (30, 80)
+    """
+    for done, depth in enumerate(sorted(depths)):
+        if depth > (share := room // (len(depths) - done)):
+            return min(max(share, 1), most)
+        room -= depth
+    return most

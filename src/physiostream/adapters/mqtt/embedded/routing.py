@@ -75,7 +75,7 @@ class Router:
         for topic in self._retained_topics(topic_filter):
             if session.rights.may_read(topic):
                 message = self._retained[topic]
-                session.put_retained(Message(topic, message.payload, min(qos, message.qos), retained=True))
+                session.put_retained(message._replace(qos=min(qos, message.qos), retained=True))
         return True
 
     async def save_subscriptions(self) -> None:
@@ -95,7 +95,7 @@ class Router:
         if (subscribers := self._by_topic.get(message.topic)) is None:
             subscribers = self._find_subscribers(message.topic)
         for session, qos in subscribers:
-            session.put(message if qos >= message.qos else Message(message.topic, message.payload, qos))
+            session.put(message if qos >= message.qos else message._replace(qos=qos))
 
     def retain(self, message: Message, *, from_client: bool = False) -> None:
         """Retain a message. An empty payload clears the topic, as does a client's message that does not fit."""

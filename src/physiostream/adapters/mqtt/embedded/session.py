@@ -1,6 +1,6 @@
 """Hold one client's subscriptions and its messages: first its alerts, then retained messages, and then the rest."""
 
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -25,6 +25,8 @@ class Message(NamedTuple):
     payload: bytes
     qos: int
     retained: bool = False
+    is_recent: bool = False
+    """It holds a subject's recent alerts, so it must never follow a newer alert of that subject."""
 
     @property
     def size(self) -> int:
@@ -71,8 +73,9 @@ class Session:
         self.unreleased: dict[bytes, PendingAck] = {}
         """By packet id, these are the client's QoS 2 messages that have been taken, and whose PUBREL has not come."""
         self._log = quiet_log
-        self._snapshot: dict[str, Message] = {}
-        self._snapshot_order: deque[str] = deque()
+        self._snapshot: OrderedDict[str, Message] = OrderedDict()
+        self._replaced: dict[str, Message] = {}
+        """By topic, this is the first `recent` that a newer one replaced before it could be sent."""
         self._queue: deque[Message] = deque()
         self._in_flight: dict[int, Message] = {}
         self._bytes = 0
@@ -81,6 +84,11 @@ class Session:
 
     def put(self, message: Message) -> None:
         """Queue a message, dropping the oldest if there is no room. An absent client gets no QoS 0 messages."""
+        if message.is_recent:
+            self.put_retained(message)
+            if self.wake:
+                self.wake()
+            return
         if not self.wake and not message.qos:
             return
         self._queue.append(message)
@@ -97,9 +105,20 @@ class Session:
 
     def put_retained(self, message: Message) -> None:
         """Queue a retained message. These wait apart, one for each topic, so that all of a large cohort's arrive."""
-        if message.topic not in self._snapshot:
-            self._snapshot_order.append(message.topic)
+        if not message.payload:
+            self._replaced.pop(message.topic, None)
+        elif message.is_recent and (older := self._snapshot.get(message.topic)):
+            self._replaced.setdefault(message.topic, older)
         self._snapshot[message.topic] = message
+
+    def history_packet(self, topic: str) -> bytes:
+        """Return the replaced `recent` of this topic, if any, to go just ahead of its subject's alert.
+
+        A client that first saw that history after the alert would take it for news. It goes at QoS 0, since it must
+        neither wait for room nor be sent again.
+        """
+        older = self._replaced.pop(topic, None)
+        return encode(older._replace(qos=0), None) if older else b""
 
     def next_packet(self) -> bytes | None:
         """Return what to send next, or None if there is nothing or too much is unconfirmed."""
@@ -108,7 +127,8 @@ class Session:
         if len(self._in_flight) >= IN_FLIGHT or not (self._snapshot or self._queue):
             return None
         if self._snapshot:
-            message = self._snapshot.pop(self._snapshot_order.popleft())
+            topic, message = self._snapshot.popitem(last=False)
+            self._replaced.pop(topic, None)
         else:
             message = self._queue.popleft()
             self._bytes -= message.size
@@ -123,6 +143,11 @@ class Session:
 
     def unconfirmed(self) -> list[bytes]:
         """Return what a new connection is sent first: the waiting alerts, and then what the last did not confirm."""
+        newer = set(self._snapshot)
+        for packet_id, message in reversed(list(self._in_flight.items())):
+            if message.is_recent and message.topic in newer:
+                self.confirm(packet_id)
+            newer.add(message.topic)
         alerts = iter(self.alerts.next_packets, b"") if self.alerts else ()
         return [*alerts, *(encode(message, packet_id, again=True) for packet_id, message in self._in_flight.items())]
 
@@ -135,7 +160,7 @@ class Session:
 
     def clear(self) -> None:
         """Drop every message but the alerts."""
-        for messages in (self._queue, self._snapshot, self._snapshot_order, self._in_flight):
+        for messages in (self._queue, self._snapshot, self._replaced, self._in_flight):
             messages.clear()
         self._bytes = 0
 
