@@ -12,7 +12,7 @@ LOWEST_TESTS := \
 	tests/adapters/cli/test_version.py \
 	tests/adapters/cli/test_commands.py::test_replay_sorts_drops_duplicates_and_exits_1_for_a_reject \
 	tests/adapters/live/test_service.py::test_an_accelerated_feed_alerts_an_outside_subscriber_and_stores_what_a_replay_gives \
-	tests/adapters/notify/test_delivery.py::test_a_webhook_that_fails_stalls_and_recovers_gets_everything_in_order \
+	tests/adapters/notify/test_delivery.py::test_a_webhook_that_fails_stalls_and_recovers_gets_everything_and_ends_on_the_newest \
 	tests/adapters/offline/test_dataframes.py::test_units_and_zones_are_converted \
 	tests/adapters/web/test_api.py \
 	tests/estimators/forecast/test_narx.py::test_river_drives_it_to_the_same_forecasts
