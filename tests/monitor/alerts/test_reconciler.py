@@ -210,6 +210,14 @@ def test_a_low_ends_although_another_device_is_a_little_ahead(line):
     assert line.alerts() == [URGENT, RESOLVED] and not lows(line)[1].get("past")
 
 
+def test_an_old_value_is_not_worse_at_each_restart(line):
+    line.stream([45])
+    line.wait(until=60)
+    line.restart()
+    line.wait()
+    assert causes(line) == [None, "repeat"]
+
+
 def test_a_snooze_can_be_ended(line):
     line.stream([60])
     line.snooze()

@@ -232,6 +232,8 @@ def _is_worse(key: AlertKey, found: OpenAlert, transition: Transition) -> bool:
         return False
     if not found.is_breaching or transition.relapsed_at > found.as_of:
         return True  # an answer never hides a new urgent episode, or a relapse
+    if found.alert.value is None and transition.time <= found.as_of:
+        return False  # it was last sent without recent data, and there is still none
     return is_markedly_worse(key.rule, transition.value, found.alert.value, transition.detail.startswith(("<", ">")))
 
 

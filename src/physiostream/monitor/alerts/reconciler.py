@@ -114,7 +114,7 @@ class Reconciler:
     ) -> bool:
         """Answer the first two questions for old rows, and return whether a past episode was sent.
 
-        The open alert ends at the first ending whose time is `after` or later.
+        The open alert ends at the first ending that is later than `after`.
         """
         if not len(rows):
             return False
