@@ -8,6 +8,7 @@ message, and does so again whenever a message goes astray. What comes twice is a
 import asyncio
 import json
 import secrets
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -21,6 +22,9 @@ from physiostream.adapters.cluster.retry import RETRY_S, LogOnce
 from physiostream.adapters.cluster.streams import REQUEST_TIMEOUT_S
 
 UNACKNOWLEDGED = 1000
+_QUEUE_IS_TAKEN = 10099, 10100
+"""With these codes, NATS says that another consumer already takes these messages of a work queue."""
+_NAMES_KEPT = 16
 _HEARTBEAT_S, _MISSED_HEARTBEATS, _ACK_WAIT_S = 1.0, 3, 60
 
 
@@ -32,6 +36,8 @@ class JetStreamConsumer:
         self.is_flowing = False
         self._client, self._stream, self._queue, self._only, self._may_read = client, stream, queue, only, may_read
         self._error_log = LogOnce(f"reading {queue}")
+        self._names: deque[str | None] = deque(maxlen=_NAMES_KEPT)
+        """These are the last consumers that this reader has made, or may have made without getting an answer."""
 
     async def run(self, handle: Callable[[Msg], Awaitable[None]]) -> None:
         """Pass each message to `handle` until cancelled. If that raises a NATS error, the message comes again."""
@@ -84,7 +90,17 @@ class JetStreamConsumer:
             max_ack_pending=UNACKNOWLEDGED,
             idle_heartbeat=_HEARTBEAT_S,
         )
-        await streams.add_consumer(self._stream, config)
+        self._names.append(config.durable_name)
+        try:
+            await streams.add_consumer(self._stream, config)
+        except APIError as error:
+            self._names.pop()
+            # After a node fails, the stream can keep a consumer that the cluster no longer lists and so cannot delete.
+            # Creating it again under its name gets it listed, and the next attempt then deletes it.
+            for name in self._names if error.err_code in _QUEUE_IS_TAKEN else ():
+                with suppress(APIError):
+                    await streams.add_consumer(self._stream, config, durable_name=name)
+            raise
 
 
 async def _next(arrived: asyncio.Queue[Msg]) -> Msg:
